@@ -1,0 +1,1 @@
+"""Turns speech recordings into an audited TTS training set."""

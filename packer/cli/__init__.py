@@ -1,0 +1,54 @@
+"""The `packer` command. Its modules only parse and print, and import the rest when a command runs."""
+
+import sys
+from concurrent.futures import BrokenExecutor
+from importlib import import_module
+from importlib.util import find_spec
+
+import typer
+
+from packer.errors import PackerError
+
+# Each is the function of that name in the module of that name.
+_PANELS = {
+    "Make a release": ("init", "cut", "build", "fetch", "cache"),
+    "Check and use it": ("verify", "show", "report", "decode", "export", "publish"),
+    "Curate": ("rank", "mine", "contrast", "contours"),
+}
+
+app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
+for _panel, _names in _PANELS.items():
+    for _name in _names:
+        if find_spec(f"packer.cli.{_name}"):
+            app.command(rich_help_panel=_panel)(getattr(import_module(f"packer.cli.{_name}"), _name))
+
+
+def _print_version(asked: bool) -> None:
+    from packer.version import VERSION
+
+    if asked:
+        print(f"packer {VERSION}")
+        raise typer.Exit
+
+
+@app.callback()
+def _packer(
+    version: bool = typer.Option(False, "--version", callback=_print_version, help="Print the version."),
+) -> None:
+    """Turn speech recordings into an audited TTS training set."""
+
+
+def main() -> None:
+    try:
+        app(prog_name="packer")
+    except PackerError as error:
+        _fail(str(error), error.exit_status)
+    except BrokenExecutor:
+        _fail("A worker process died, perhaps for lack of memory. Run the command again.", 1)
+    except OSError as error:  # a full disk, a missing permission
+        _fail(f"{error.filename}: {error.strerror}" if error.filename else str(error.strerror or error), 1)
+
+
+def _fail(message: str, status: int) -> None:
+    print(f"error: {message}", file=sys.stderr)
+    sys.exit(status)

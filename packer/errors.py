@@ -1,0 +1,21 @@
+"""What can go wrong that is not a bug. Each message says what was found and what to do."""
+
+
+class PackerError(Exception):
+    """Base of every error that the CLI prints without a traceback."""
+
+    exit_status = 1
+
+
+class UsageError(PackerError):
+    """Wrong flags or settings, or a missing model or optional dependency."""
+
+    exit_status = 2
+
+
+class DataError(PackerError):
+    """A fault in the input or in a release."""
+
+
+class ClipError(DataError):
+    """A fault confined to one clip. The message is the reason alone: the caller knows the clip."""

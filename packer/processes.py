@@ -1,0 +1,103 @@
+"""Process pools that need no `__main__` guard, notice a dead worker and never outlive their owner."""
+
+import os
+import signal
+import threading
+import time
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Executor, Future
+from contextlib import contextmanager
+from itertools import chain, islice
+from typing import Protocol, TypeVar
+
+from packer.hardware import usable_cores
+
+Task = TypeVar("Task")
+Result = TypeVar("Result")
+
+
+class Mapper(Protocol):
+    """Runs a picklable function over tasks, somewhere, and yields the results in order."""
+
+    def __call__(self, function: Callable[[Task], Result], tasks: Iterable[Task], /) -> Iterator[Result]: ...
+
+
+class Pool:
+    """Worker processes, started on first use and started again after one has died."""
+
+    def __init__(self, size: int, library_threads: int = 1) -> None:
+        self.size = size
+        self._library_threads = library_threads
+        self._executor: Executor | None = None
+        self._closed = False
+        self._lock = threading.Lock()
+
+    def submit(self, function: Callable[..., Result], *arguments: object) -> Future[Result]:
+        import loky
+
+        with self._lock:
+            if self._closed:
+                raise RuntimeError("the pool is closed")
+            if self._executor is not None:
+                try:
+                    return self._executor.submit(function, *arguments)
+                except loky.BrokenProcessPool:
+                    pass  # its own futures have told their callers; later work gets new processes
+            threads = str(self._library_threads)
+            self._executor = loky.ProcessPoolExecutor(
+                self.size,
+                initializer=_follow_owner,
+                initargs=(os.getpid(),),
+                env={"OMP_NUM_THREADS": threads, "MKL_NUM_THREADS": threads, "OPENBLAS_NUM_THREADS": "1"},
+            )
+            return self._executor.submit(function, *arguments)
+
+    def map(self, function: Callable[[Task], Result], tasks: Iterable[Task], /) -> Iterator[Result]:
+        """A `Mapper`. It draws tasks only a little ahead, so that neither they nor the results pile up."""
+        tasks = iter(tasks)
+        first = list(islice(tasks, 2))
+        if len(first) < 2 or self.size == 1:  # not worth a process
+            yield from map(function, chain(first, tasks))
+            return
+        running: deque[Future[Result]] = deque()
+        for task in chain(first, tasks):
+            running.append(self.submit(function, task))
+            if len(running) > 2 * self.size:
+                yield running.popleft().result()
+        while running:
+            yield running.popleft().result()
+
+    def close(self) -> None:
+        with self._lock:
+            self._closed = True
+            if self._executor is not None:
+                self._executor.shutdown(kill_workers=True)  # type: ignore[call-arg]
+
+
+@contextmanager
+def process_map(workers: int | None = None) -> Iterator[Mapper]:
+    """A `Mapper` over this machine's cores."""
+    pool = Pool(workers or usable_cores())
+    try:
+        yield pool.map
+    finally:
+        pool.close()
+
+
+def batched(items: Iterable[Task], size: int) -> Iterator[list[Task]]:
+    items = iter(items)
+    while batch := list(islice(items, size)):
+        yield batch
+
+
+def _follow_owner(owner: int) -> None:
+    """Leave Ctrl-C to the owner, and exit when it is killed."""
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+
+    def watch() -> None:
+        while os.getppid() == owner:
+            time.sleep(0.2)
+        os._exit(1)
+
+    threading.Thread(target=watch, daemon=True).start()

@@ -1,0 +1,93 @@
+"""The records that every layer speaks in. Times are seconds from the start of the recording."""
+
+from typing import Literal, Protocol, get_args
+
+import numpy as np
+from msgspec import Struct
+from numpy.typing import NDArray
+
+Split = Literal["train", "validation", "test"]
+SPLITS: tuple[Split, ...] = get_args(Split)
+
+Delivery = Literal["free", "contained"]
+Scores = dict[str, float]  # raw scores by canonical name
+Codes = NDArray[np.int16]  # [frames, CODEBOOKS]
+Samples = NDArray[np.float32]  # [samples, channels], or [samples] where a signature says mono
+
+CODEBOOKS = 12
+
+
+class Waveform(Protocol):
+    """`Samples` that may live on disk: slice along time, and only the slice is read."""
+
+    @property
+    def shape(self) -> tuple[int, ...]: ...
+
+    def __getitem__(self, span: slice, /) -> Samples: ...
+
+
+class Word(Struct, frozen=True, omit_defaults=True, gc=False):
+    text: str
+    start: float
+    end: float
+    # The recogniser's own times, where start and end were refined from the signal.
+    raw_start: float | None = None
+    raw_end: float | None = None
+
+
+class Sentence(Struct, frozen=True, omit_defaults=True):
+    start: float
+    end: float
+    cue: str | None = None
+    scores: Scores | None = None
+
+
+class Event(Struct, frozen=True, gc=False):
+    """A vocal burst: a laugh, a sigh, a breath."""
+
+    start: float
+    end: float
+    text: str
+
+
+class Notes(Struct, frozen=True, omit_defaults=True):
+    """What the input says about the content of a clip. None means "not given"."""
+
+    caption: str | None = None
+    words: tuple[Word, ...] | None = None  # empty: nothing was recognised
+    transcript: str | None = None
+    script: str | None = None  # the intended text, never used as a transcript
+    sentences: tuple[Sentence, ...] | None = None
+    events: tuple[Event, ...] | None = None
+    scores: Scores | None = None
+    embedding: tuple[float, ...] | None = None
+    delivery: Delivery | None = None
+
+
+class Recognition(Struct, frozen=True):
+    """What the recogniser heard in a clip."""
+
+    words: tuple[Word, ...]
+    flags: tuple[str, ...] = ()
+
+
+class Rejection(Struct, frozen=True, order=True):
+    """A clip that was left out, and why."""
+
+    id: str
+    reason: str
+
+
+class CodecSpec(Struct, frozen=True):
+    """Which codec made a set of codes, and what the codes mean."""
+
+    name: str  # "moss-v2", "mimi", or "custom" for weights that are not pinned
+    family: Literal["moss", "mimi"]
+    sha256: str  # over the checkpoint's files
+    sample_rate: int
+    channels: int
+    frame_samples: int
+    codebook_size: int
+    codebooks: int = CODEBOOKS
+    repository: str | None = None
+    revision: str | None = None

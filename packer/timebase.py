@@ -1,0 +1,17 @@
+"""Samples, frames and seconds, converted in one place."""
+
+SPEECH_RATE = 16_000  # Hz, mono: what recognition and measurement listen to
+OVERRUN_S = 0.1  # MP3 decoders disagree by this much on a clip's length
+
+
+def frame_count(samples: int, frame_samples: int) -> int:
+    """Frames that hold every sample; the last one is padded with zeros."""
+    return -(-samples // frame_samples)
+
+
+def to_seconds(samples: int, rate: int) -> float:
+    return samples / rate
+
+
+def to_samples(seconds: float, rate: int) -> int:
+    return round(seconds * rate)

@@ -1,0 +1,99 @@
+import io
+import json
+
+import numpy as np
+import pytest
+import soundfile
+from hypothesis import given
+from hypothesis import strategies as st
+
+from packer import audio
+from packer.errors import ClipError
+from packer.timebase import frame_count
+from tests.support import DATA
+
+AWKWARD = json.loads((DATA / "awkward-audio/expected.json").read_text())["files"]
+
+
+def encoded(samples, rate=16000, kind="WAV", subtype=None):
+    file = io.BytesIO()
+    soundfile.write(file, samples, rate, subtype, format=kind)
+    return file.getvalue()
+
+
+def noise(*shape):
+    return np.random.default_rng(0).integers(-9000, 9000, shape).astype(np.float32) / 32768
+
+
+@pytest.mark.parametrize("case", AWKWARD, ids=lambda case: case["file"])
+def test_awkward_files_are_decoded_whole_or_refused(case):
+    data = (DATA / "awkward-audio" / case["file"]).read_bytes()
+    if case["outcome"] != "accept":
+        with pytest.raises(ClipError):
+            audio.decode(data)
+        return
+    decoded = audio.decode(data)
+    assert (decoded.rate, decoded.samples.shape[1]) == (case["sample_rate"], case["channels"])
+    assert case["min_samples"] <= len(decoded.samples) <= case["max_samples"]
+    resampled = audio.convert(decoded, 48000)[:, 0]
+    assert case["min_frames"] <= frame_count(len(resampled), 3840) <= case["max_frames"]
+    if case["ends_with_tone"]:
+        tail = resampled[-21600:]
+        tone = np.exp(2j * np.pi * 1000 * np.arange(3840) / 48000)
+        assert np.abs(np.correlate(tail, tone)).max() / 1920 > 0.1
+
+
+@pytest.mark.parametrize("subtype", ["PCM_16", "PCM_24", "PCM_32", "FLOAT", "DOUBLE", "PCM_U8"])
+def test_no_gain_is_applied_and_stereo_is_kept(subtype):
+    samples = noise(5000, 2)
+    tolerance = 1 / 128 if subtype == "PCM_U8" else 0
+    np.testing.assert_allclose(
+        audio.decode(encoded(samples, subtype=subtype)).samples, samples, atol=tolerance
+    )
+
+
+@pytest.mark.parametrize("channels", [3, 6, 8, 10])
+def test_more_than_two_channels_are_mixed_down(channels):
+    samples = noise(3000, channels)
+    np.testing.assert_allclose(audio.decode(encoded(samples)).samples[:, 0], samples.mean(axis=1), atol=1e-6)
+
+
+@pytest.mark.parametrize("value", [np.nan, np.inf])
+def test_samples_that_are_not_finite_are_refused(value):
+    samples = noise(3000)
+    samples[1234] = value
+    with pytest.raises(ClipError, match="not finite"):
+        audio.decode(encoded(samples, subtype="FLOAT"))
+
+
+@pytest.mark.parametrize("kind", ["WAV", "FLAC", "AIFF"])
+def test_a_file_cut_short_is_refused(kind):
+    data = encoded(noise(48000), kind=kind)
+    with pytest.raises(ClipError, match=r"cut short|damaged"):
+        audio.decode(data[: len(data) // 2])
+
+
+def test_a_wav_written_to_a_pipe_is_whole():
+    data = bytearray(encoded(noise(4000)))
+    data[4:8] = data[40:44] = b"\xff" * 4
+    assert len(audio.decode(bytes(data)).samples) == 4000
+
+
+def test_a_playlist_does_not_open_other_files(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "other.wav").write_bytes(encoded(noise(4000)))
+    with pytest.raises(ClipError):
+        audio.decode(b"ffconcat version 1.0\nfile other.wav\n")
+
+
+def test_the_length_limit_stops_decoding_early():
+    blocks = audio.stream(encoded(np.zeros(2_000_000), kind="FLAC"), max_s=10)
+    with pytest.raises(ClipError, match="longer than the limit"):
+        next(blocks)
+
+
+@given(st.integers(1, 20_000), st.sampled_from([8000, 11025, 16000, 22050, 44100, 48000, 96000, 12345]))
+def test_frames_cover_every_sample_at_any_length_and_rate(length, rate):
+    samples = len(audio.convert(audio.decode(encoded(noise(length), rate)), 48000))
+    assert abs(samples - length * 48000 / rate) <= 0.5
+    assert 0 <= frame_count(samples, 3840) * 3840 - samples < 3840
