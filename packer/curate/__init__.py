@@ -1,0 +1,1 @@
+"""Finding the expressive material in a corpus: trajectories, contained emotion and pitch contours."""
