@@ -7,6 +7,7 @@ import argparse
 import ctypes
 import ctypes.util
 from dataclasses import dataclass
+from itertools import takewhile
 from pathlib import Path
 
 import msgspec
@@ -52,8 +53,8 @@ TRAILING = Breath("A breath out that trails off the last word.", 0.5, (500, 2200
 # library-10 is test.
 TAKES: list[tuple[str, str, str, str, list[Step]]] = [
     ("station-1", "en", "espeak-low", "A low synthetic voice makes a calm station announcement.", [
-        0.1, Say("The train is ten minutes late.", "calm, formal"),
-        0.5, Say("Please wait behind the line.", "polite, even"), 0.15]),
+        0.1, Say("This train is ten minutes late.", "calm, formal"),
+        0.5, Say("Please wait outside.", "polite, even"), 0.15]),
     ("station-1", "de", "espeak-high", "A high synthetic voice makes a clear station announcement.", [
         0.1, Say("Der Zug kommt zehn Minuten später.", "clear, formal"),
         0.45, Say("Bitte warten Sie hier.", "polite, even"), 0.15]),
@@ -65,7 +66,7 @@ TAKES: list[tuple[str, str, str, str, list[Step]]] = [
         0.35, Say("Ich habe großen Hunger.", "plain, eager"), TRAILING, 0.1]),
     ("lost-keys-1", "en", "espeak-high", "A high synthetic voice hurries, sighs, then slows in relief.", [
         0.1, Say("Where did I put my keys?", {"TEMP": 3.9, "TENS": 3.0, "Distress": 1.2}, 160),
-        0.3, SIGH, 0.3, Say("They are under my hat.", {"TEMP": 2.3, "TENS": 1.6, "Relief": 1.1}, 130), 0.1]),
+        0.3, SIGH, 0.3, Say("They are under my jacket.", {"TEMP": 2.3, "TENS": 1.6, "Relief": 1.1}, 130), 0.1]),
     ("lost-keys-1", "de", "espeak-mid", "A synthetic voice searches for something, sighs and finds it.", [
         0.1, Say("Wo ist mein Schlüssel?", {"TEMP": 3.7, "TENS": 2.9, "Distress": 1.0}, 155),
         0.3, SIGH, 0.3, Say("Er liegt auf dem Tisch.", {"TEMP": 2.4, "TENS": 1.7, "Relief": 0.9}, 130), 0.1]),
@@ -75,12 +76,12 @@ TAKES: list[tuple[str, str, str, str, list[Step]]] = [
     ("weather-1", "en", "espeak-mid", "A synthetic voice reads a short forecast at an even pace.", [
         0.3, Say("Tomorrow will be cold and windy.", "neutral, steady"), 0.3]),
     ("weather-1", "de", "espeak-high", "A high synthetic voice breathes in and reads a short forecast.", [
-        0.1, INHALE, 0.1, Say("Morgen scheint die Sonne.", "light, steady"),
-        0.4, Say("Am Abend wird es kalt.", "neutral, steady"), 0.1]),
+        0.1, INHALE, 0.1, Say("Das Wetter wird heute schön.", "light, steady"),
+        0.4, Say("Später gibt es Regen.", "neutral, steady"), 0.1]),
     ("harbour-34", "en", "espeak-high", "A high synthetic voice watches a ship leave, and sighs.", [
-        0.1, Say("The last ship is leaving now.", "slow, wistful", 135), 0.3, SIGH, 0.25]),
+        0.1, Say("The last ship is leaving today.", "slow, wistful", 135), 0.3, SIGH, 0.25]),
     ("harbour-34", "de", "espeak-low", "A low synthetic voice watches a ship leave.", [
-        0.1, Say("Das letzte Schiff verlässt den Hafen.", "slow, wistful", 135), 0.4]),
+        0.1, Say("Jetzt fährt das letzte Schiff nach Hause.", "slow, wistful", 135), 0.4]),
     ("library-10", "en", "espeak-mid", "A synthetic voice gives notice that a library is closing.", [
         0.1, Say("The library closes in five minutes.", "formal, even"),
         0.5, Say("Thank you for coming.", "polite"), 0.1]),
@@ -125,11 +126,10 @@ class Espeak:
         @_Callback
         def collect(block, count, events):
             samples.extend(block[:count] if block else ())
-            for event in events:
-                if not event.type:  # ends the list
-                    return 0
+            for event in takewhile(lambda event: event.type, events):  # type 0 ends the list
                 if event.type == self._WORD_EVENT and event.length:
                     starts.append(to_samples(event.ms / 1000, RATE))
+            return 0
 
         variant, pitch = VOICES[voice]
         self._library.espeak_SetSynthCallback(collect)
