@@ -1,40 +1,85 @@
-"""From whole recordings to timed words."""
+"""From whole recordings to timed words: cut, recognise, listen again where words are missing, refine."""
 
+import re
+import unicodedata
 from collections.abc import Callable, Sequence
-from itertools import islice
 
-from packer.align.levels import measure_levels
-from packer.align.order import in_order
-from packer.align.pieces import Piece, split
+from packer.align.pieces import PIECE_S, Piece, split, wordless_sound
+from packer.align.refine import refine
+from packer.align.sound import Span, find_sound
 from packer.hardware import Placement
 from packer.records import Recognition, Waveform, Word
 from packer.timebase import SPEECH_RATE, to_seconds
+from packer.wer import comparable_words
 
 ALIGNER_VERSION = 1  # raise it whenever the same audio may give other words or times: it keys the cache
+UNRECOGNISED_SPEECH = "unrecognised_speech"
 
 LANGUAGES = frozenset({
     "bg", "cs", "da", "de", "el", "en", "es", "et", "fi", "fr", "hr", "hu", "it",
     "lt", "lv", "mt", "nl", "pl", "pt", "ro", "ru", "sk", "sl", "sv", "uk",
 })  # fmt: skip
 
+_PASSES_S = (PIECE_S, PIECE_S / 2, PIECE_S / 4)  # what was missed is tried again in ever shorter pieces
+_LAUGHTER = re.compile(r"[aeo]?h+|a?(h[aeiou]){2,}h?|hah?")
+
+Transcribe = Callable[[Sequence[Piece]], list[list[Word]]]
+
+
+class _Hearing:
+    """One clip, and what has been heard in it so far."""
+
+    def __init__(self, clip: Waveform) -> None:
+        self._words: list[Word] = []
+        self._alphabets: set[str] = set()
+        self._clip = clip
+        self._duration_s = to_seconds(clip.shape[0], SPEECH_RATE)
+        self._sound = find_sound(clip)
+        self._tried: set[Span] = set()
+
+    def next_pieces(self, piece_s: float) -> list[Piece]:
+        open_spans = self._missed() if self._tried else [Span(0.0, self._duration_s)]
+        spans = [span for whole in open_spans for span in split(whole, self._sound, piece_s)]
+        pieces = [Piece.of(self._clip, span) for span in spans if span not in self._tried]
+        self._tried.update(spans)
+        return pieces
+
+    def add(self, words: Sequence[Word], is_retry: bool) -> None:
+        """Asked again, the model makes words of laughter and noise, at times in an alphabet new to the clip."""
+        if is_retry:
+            said = comparable_words(" ".join(word.text for word in words))
+            if all(map(_LAUGHTER.fullmatch, said)) or (
+                self._alphabets and _alphabets(words) - self._alphabets
+            ):
+                return
+        self._words += words
+        self._alphabets |= _alphabets(words)
+
+    def result(self) -> Recognition:
+        flags = (UNRECOGNISED_SPEECH,) if self._missed() else ()
+        return Recognition(refine(self._words, self._sound.bursts, self._duration_s), flags)
+
+    def _missed(self) -> list[Span]:
+        self._words.sort(key=lambda word: word.start)
+        return wordless_sound(self._words, self._sound, self._duration_s)
+
+
+def _alphabets(words: Sequence[Word]) -> set[str]:
+    return {unicodedata.name(char).split()[0] for word in words for char in word.text if char.isalpha()}
+
 
 class Aligner:
-    def __init__(self, transcribe: Callable[[Sequence[Piece]], list[list[Word]]]) -> None:
+    def __init__(self, transcribe: Transcribe) -> None:
         self._transcribe = transcribe
 
     def recognise(self, clips: Sequence[Waveform]) -> list[Recognition]:
-        """The words of each clip, float32 `[samples, 1]` at SPEECH_RATE."""
-        pieces = [split(clip, measure_levels(clip)) for clip in clips]
-        heard = iter(self._transcribe([piece for own in pieces for piece in own]))
-        results = []
-        for clip, own in zip(clips, pieces, strict=True):
-            words = [
-                Word(word.text, word.start, word.end, round(word.start, 3), round(word.end, 3))
-                for found in islice(heard, len(own))
-                for word in found
-            ]
-            results.append(Recognition(in_order(words, to_seconds(clip.shape[0], SPEECH_RATE))))
-        return results
+        """The words of each clip, which is float32 `[samples, 1]` at SPEECH_RATE and of any length."""
+        hearings = [_Hearing(clip) for clip in clips]
+        for piece_s in _PASSES_S:
+            work = [(hearing, piece) for hearing in hearings for piece in hearing.next_pieces(piece_s)]
+            for (hearing, _), words in zip(work, self._transcribe([piece for _, piece in work]), strict=True):
+                hearing.add(words, is_retry=piece_s < PIECE_S)
+        return [hearing.result() for hearing in hearings]
 
 
 def load_aligner(placement: Placement) -> Aligner:

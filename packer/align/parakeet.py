@@ -117,8 +117,9 @@ class Parakeet:
             text = self._text(group)
             # Punctuation is emitted some time after its word, and takes no time itself.
             spoken = [token for token in group if any(map(str.isalnum, self._text([token])))]
-            if spoken:
-                frames = group[0].frame, spoken[-1].frame + spoken[-1].frames
+            last = (spoken or group)[-1]
+            if text:
+                frames = group[0].frame, last.frame + last.frames
                 start, end = (min(piece.start + frame * _FRAME_SAMPLES, piece.end) for frame in frames)
                 yield Word(text, to_seconds(start, SPEECH_RATE), to_seconds(end, SPEECH_RATE))
 

@@ -1,20 +1,33 @@
-"""Where a recording is cut for the recogniser, which drops speech from long inputs without a sign."""
+"""Where a recording is cut for the recogniser, which drops speech from long input without a sign."""
 
+from bisect import bisect_left, bisect_right
+from collections.abc import Iterator, Sequence
 from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
 
-from packer.align.levels import STEP_SAMPLES, STEPS_A_SECOND, Levels
-from packer.records import Samples, Waveform
+from packer.align.sound import STEP_S, Sound, Span, steps
+from packer.records import Samples, Waveform, Word
+from packer.timebase import SPEECH_RATE, to_samples
 
-MAX_PIECE_S = 10
+MAX_PIECE_S = 20.0  # a longer stretch is cut even if it has no pause
+PIECE_S = 10.0  # a longer stretch is cut if it has a pause
+_PAUSE_S = 0.3
+_SEARCH_S = 60.0  # how far ahead the best cut is looked for, which keeps hours linear
+_QUIET_S = 0.15
+_MISSED_S = 0.8  # less sound than this between two words may be a drawl or a cough
+_CONTEXT_S = 0.25
 
 
 class Piece(NamedTuple):
     clip: Waveform
     start: int  # samples
     end: int
+
+    @classmethod
+    def of(cls, clip: Waveform, span: Span) -> "Piece":
+        return cls(clip, to_samples(span.start, SPEECH_RATE), to_samples(span.end, SPEECH_RATE))
 
     @property
     def samples(self) -> int:
@@ -25,10 +38,56 @@ class Piece(NamedTuple):
         return np.array(self.clip[self.start : self.end][:, 0])
 
 
-def split(clip: Waveform, levels: Levels) -> list[Piece]:
-    cuts = [0]
-    while len(levels) - cuts[-1] > MAX_PIECE_S * STEPS_A_SECOND:
-        first = cuts[-1] + 300
-        window = levels[first : min(cuts[-1] + MAX_PIECE_S * STEPS_A_SECOND, len(levels) - 150)]
-        cuts.append(first + 10 + int(np.convolve(window, np.ones(20), "valid").argmin()))
-    return [Piece(clip, *span) for span in pairwise([*(cut * STEP_SAMPLES for cut in cuts), clip.shape[0]])]
+def split(whole: Span, sound: Sound, piece_s: float) -> Iterator[Span]:
+    """Consecutive spans that cover `whole`. The longest pauses are cut first: they tend to end sentences."""
+    shortest_s = piece_s / 4  # with less context, the recogniser mistakes the language
+    pending = [whole]
+    while pending:
+        start, end = span = pending.pop()
+        if end - start <= piece_s:
+            yield span
+            continue
+        window = Span(start + shortest_s, min(end - shortest_s, start + _SEARCH_S))
+        pause_s, cut = _longest_silence(window, sound.bursts)
+        if pause_s < _PAUSE_S and end - start <= MAX_PIECE_S:
+            yield span
+            continue
+        if not pause_s:
+            cut = _quietest(Span(start + MAX_PIECE_S / 4, min(window.end, start + MAX_PIECE_S - 1)), sound)
+        pending += [Span(cut, end), Span(start, cut)]
+
+
+def wordless_sound(words: Sequence[Word], sound: Sound, duration_s: float) -> list[Span]:
+    """The stretches between words that hold enough sound to be speech that was missed."""
+    edges = [0.0, *(edge for word in words for edge in (word.start, word.end)), duration_s]
+    missed = []
+    for gap in map(Span, edges[::2], edges[1::2]):
+        heard = [
+            Span(max(start, gap.start), min(end, gap.end)) for start, end in _touching(gap, sound.bursts)
+        ]
+        if sum(end - start for start, end in heard) >= _MISSED_S:
+            start, end = heard[0].start - _CONTEXT_S, heard[-1].end + _CONTEXT_S
+            missed.append(Span(max(start, gap.start), min(end, gap.end)))
+    return missed
+
+
+def _touching(span: Span, bursts: Sequence[Span], neighbours: int = 0) -> Sequence[Span]:
+    first = bisect_right(bursts, span.start, key=lambda burst: burst.end)
+    last = bisect_left(bursts, span.end, key=lambda burst: burst.start)
+    return bursts[max(first - neighbours, 0) : last + neighbours]
+
+
+def _longest_silence(window: Span, bursts: Sequence[Span]) -> tuple[float, float]:
+    """The length and middle of the longest silence whose middle is in the window; zeros if there is none."""
+    silences = (
+        (after.start - before.end, (before.end + after.start) / 2)
+        for before, after in pairwise(_touching(window, bursts, neighbours=1))
+    )
+    return max((found for found in silences if window.start < found[1] < window.end), default=(0.0, 0.0))
+
+
+def _quietest(window: Span, sound: Sound) -> float:
+    level = np.convolve(
+        sound.level_db[steps(window.start) : steps(window.end)], np.ones(steps(_QUIET_S)), "valid"
+    )
+    return window.start + int(level.argmin()) * STEP_S + _QUIET_S / 2

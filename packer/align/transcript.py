@@ -10,7 +10,7 @@ from itertools import groupby
 
 from rapidfuzz.distance import Levenshtein
 
-from packer.align.order import in_order
+from packer.align.timing import in_order
 from packer.errors import ClipError
 from packer.records import Recognition, Word
 from packer.wer import comparable_words, word_errors

@@ -1,4 +1,4 @@
-"""Making a list of word times well-formed."""
+"""What refining recognised words and timing a transcript have in common."""
 
 from collections.abc import Sequence
 
@@ -9,6 +9,12 @@ from packer.errors import ClipError
 from packer.records import Word
 
 _MIN_WORD_MS = 20
+_LETTERS_A_DIGIT = 4  # "1455" takes about as long as "fourteen fifty-five"
+
+
+def spoken_length(text: str) -> int:
+    """Roughly how long a text takes to say, in letters."""
+    return sum(_LETTERS_A_DIGIT if char.isdigit() else char.isalpha() for char in text)
 
 
 def in_order(words: Sequence[Word], duration_s: float) -> tuple[Word, ...]:
