@@ -66,7 +66,8 @@ TAKES: list[tuple[str, str, str, str, list[Step]]] = [
         0.35, Say("Ich habe großen Hunger.", "plain, eager"), TRAILING, 0.1]),
     ("lost-keys-1", "en", "espeak-high", "A high synthetic voice hurries, sighs, then slows in relief.", [
         0.1, Say("Where did I put my keys?", {"TEMP": 3.9, "TENS": 3.0, "Distress": 1.2}, 160),
-        0.3, SIGH, 0.3, Say("They are under my jacket.", {"TEMP": 2.3, "TENS": 1.6, "Relief": 1.1}, 130), 0.1]),
+        0.3, SIGH, 0.3,
+        Say("They are under my jacket.", {"TEMP": 2.3, "TENS": 1.6, "Relief": 1.1}, 130), 0.1]),
     ("lost-keys-1", "de", "espeak-mid", "A synthetic voice searches for something, sighs and finds it.", [
         0.1, Say("Wo ist mein Schlüssel?", {"TEMP": 3.7, "TENS": 2.9, "Distress": 1.0}, 155),
         0.3, SIGH, 0.3, Say("Er liegt auf dem Tisch.", {"TEMP": 2.4, "TENS": 1.7, "Relief": 0.9}, 130), 0.1]),
