@@ -1,0 +1,1 @@
+"""The primitive operations of the transformer: plain ones for any device, and faster ones for some."""
