@@ -1,7 +1,9 @@
 """Small file operations that the promises rest on."""
 
+import errno
 import hashlib
 import os
+import stat
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -12,8 +14,18 @@ Stamp = tuple[int, int, int]  # size, mtime and ctime in ns: while they hold, so
 
 
 def stamp(path: str | Path) -> Stamp:
-    status = os.stat(path)  # noqa: PTH116 (hot: making a Path costs more than the call)
+    status = os.stat(path)
+    if not stat.S_ISREG(status.st_mode):  # reading a pipe or a device might never end
+        raise OSError(errno.EINVAL, "not a plain file", str(path))
     return status.st_size, status.st_mtime_ns, status.st_ctime_ns
+
+
+def file_stamp(path: str | Path) -> Stamp | None:
+    """None where there is no plain file."""
+    try:
+        return stamp(path)
+    except (OSError, ValueError):
+        return None
 
 
 def sha256_file(path: Path) -> str:

@@ -3,6 +3,7 @@
 MAX_CLIP_S = 4 * 3600
 MAX_AUDIO_BYTES = 4 << 30
 MAX_RECORD_BYTES = 64 << 20  # one manifest row or annotation record
+MAX_JSON_FILE_BYTES = 1 << 30  # a JSON list is read whole; JSON Lines have no limit
 MAX_SIDECAR_BYTES = 256 << 20  # unpacked
 MAX_NESTING = 64  # levels of JSON in one record
 MAX_ID_CHARS = 4096

@@ -1,13 +1,14 @@
 """Process pools that need no `__main__` guard, notice a dead worker and never outlive their owner."""
 
+import math
 import os
 import signal
 import threading
 import time
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import Executor, Future
-from contextlib import contextmanager
+from concurrent.futures import BrokenExecutor, Executor, Future
+from contextlib import contextmanager, suppress
 from itertools import chain, islice
 from typing import Protocol, TypeVar
 
@@ -15,6 +16,8 @@ from packer.hardware import usable_cores
 
 Task = TypeVar("Task")
 Result = TypeVar("Result")
+
+_RETRIES = 2  # of a task whose process died
 
 
 class Mapper(Protocol):
@@ -33,7 +36,21 @@ class Pool:
         self._closed = False
         self._lock = threading.Lock()
 
-    def submit(self, function: Callable[..., Result], *arguments: object) -> Future[Result]:
+    def submit(self, function: Callable[..., Result], *arguments: object) -> Callable[[], Result]:
+        """Start a task that is safe to repeat. The function returned waits for its result."""
+        future = self._start(function, *arguments)
+
+        def result() -> Result:
+            attempt = future
+            for _ in range(_RETRIES):
+                with suppress(BrokenExecutor):
+                    return attempt.result()
+                attempt = self._start(function, *arguments)
+            return attempt.result()
+
+        return result
+
+    def _start(self, function: Callable[..., Result], *arguments: object) -> Future[Result]:
         import loky
 
         with self._lock:
@@ -42,7 +59,7 @@ class Pool:
             if self._executor is not None:
                 try:
                     return self._executor.submit(function, *arguments)
-                except loky.BrokenProcessPool:
+                except BrokenExecutor:
                     pass  # its own futures have told their callers; later work gets new processes
             threads = str(self._library_threads)
             self._executor = loky.ProcessPoolExecutor(
@@ -60,13 +77,13 @@ class Pool:
         if len(first) < 2 or self.size == 1:  # not worth a process
             yield from map(function, chain(first, tasks))
             return
-        running: deque[Future[Result]] = deque()
+        running: deque[Callable[[], Result]] = deque()
         for task in chain(first, tasks):
             running.append(self.submit(function, task))
             if len(running) > 2 * self.size:
-                yield running.popleft().result()
+                yield running.popleft()()
         while running:
-            yield running.popleft().result()
+            yield running.popleft()()
 
     def close(self) -> None:
         with self._lock:
@@ -85,9 +102,19 @@ def process_map(workers: int | None = None) -> Iterator[Mapper]:
         pool.close()
 
 
-def batched(items: Iterable[Task], size: int) -> Iterator[list[Task]]:
-    items = iter(items)
-    while batch := list(islice(items, size)):
+def batched(
+    items: Iterable[Task], size: int, weigh: Callable[[Task], float] | None = None, enough: float = math.inf
+) -> Iterator[list[Task]]:
+    """Lists of `size` items, or fewer once their weights add up to `enough`."""
+    batch: list[Task] = []
+    weight = 0.0
+    for item in items:
+        batch.append(item)
+        weight += weigh(item) if weigh else 0
+        if len(batch) == size or weight >= enough:
+            yield batch
+            batch, weight = [], 0.0
+    if batch:
         yield batch
 
 

@@ -50,10 +50,23 @@ def stream(source: bytes | Path, max_s: float = MAX_CLIP_S) -> Iterator[Audio]:
         _check_wav_size(file)
         file.seek(0)
         try:
-            with av.open(file, "r", options=_NO_PROTOCOLS, metadata_errors="ignore") as container:
+            with _open(file) as container:
                 yield from _blocks(_frames(container, mp3_frames), max_s)
         except av.FFmpegError as error:
             raise ClipError(f"the file is not audio that FFmpeg can decode ({error.strerror})") from error
+
+
+def is_audio(path: Path) -> bool:
+    """Whether FFmpeg finds an audio stream in the file."""
+    try:
+        with path.open("rb") as file, _open(file) as container:
+            return bool(container.streams.audio)
+    except (av.FFmpegError, OSError):
+        return False
+
+
+def _open(file: BinaryIO) -> InputContainer:
+    return av.open(file, "r", options=_NO_PROTOCOLS, metadata_errors="ignore")
 
 
 def _check_wav_size(file: BinaryIO) -> None:

@@ -1,0 +1,162 @@
+"""Words, sentences and events laid end to end, so that every instant of the clip is in exactly one line.
+
+The rules are frozen for compatibility, down to how floats compare. docs/instruction.md states them.
+"""
+
+from bisect import bisect_left
+from collections.abc import Iterator, Sequence
+from itertools import accumulate, pairwise
+from typing import Literal
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from packer.errors import ClipError
+from packer.instruction.sentences import ends_sentence
+from packer.records import Event, Sentence, Word
+from packer.timebase import OVERRUN_S
+
+PAUSE_S = 0.20
+_LONGEST_SEGMENT_S = 12.0
+_TOUCHING_S = 1e-7
+_SENTENCE_END_SLACK_S = 1e-6
+_OVERLAPPING_EVENTS_CUE = "overlapping non-speech vocal events"
+
+
+class Line(Struct):
+    kind: Literal["pause", "burst", "speech"]
+    start: float
+    end: float
+    cue: str | None = None
+    words: list[Word] = []
+    events: list[Event] = []
+
+
+def fit_to_duration(
+    words: Sequence[Word], events: Sequence[Event], duration_s: float
+) -> tuple[tuple[Word, ...], tuple[Event, ...]]:
+    """Check the times, and clamp the small overrun that comes from another MP3 decoder."""
+    for item in (*words, *events):
+        kind = "word" if isinstance(item, Word) else "event"
+        if item.start < 0 or item.end < item.start or (kind == "event" and item.end == item.start):
+            raise ClipError(f"the {kind} {item.text[:40]!r} runs from {item.start} s to {item.end} s")
+        if item.end > duration_s + OVERRUN_S + _TOUCHING_S or (kind == "event" and item.start >= duration_s):
+            raise ClipError(
+                f"the {kind} {item.text[:40]!r} ends at {item.end} s, the audio at {duration_s:.3f} s"
+            )
+    for word, following in pairwise(words):
+        if following.start < word.start:
+            raise ClipError(
+                f"words are out of order: {following.text[:40]!r} at {following.start} s "
+                f"comes after {word.text[:40]!r} at {word.start} s"
+            )
+    return (
+        tuple(
+            word
+            if word.end <= duration_s
+            else replace(word, start=min(word.start, duration_s), end=duration_s)
+            for word in words
+        ),
+        tuple(event if event.end <= duration_s else replace(event, end=duration_s) for event in events),
+    )
+
+
+def timeline(
+    words: Sequence[Word], sentences: Sequence[Sentence], events: Sequence[Event], duration_s: float
+) -> list[Line]:
+    """Words and events must have been through `fit_to_duration`."""
+    events = sorted(events, key=lambda event: (event.start, event.end))
+    bursts = [Line("burst", event.start, event.end, events=[event]) for event in events]
+    clusters = _clusters([*bursts, *_segments(words, sentences, events)])
+    return _with_gaps([line for cluster in clusters for line in _lines_of(cluster)], duration_s)
+
+
+def _segments(words: Sequence[Word], sentences: Sequence[Sentence], events: Sequence[Event]) -> list[Line]:
+    sentence_ends = sorted(sentence.end for sentence in sentences)
+    event_starts = [event.start for event in events]
+    earliest_end_from = list(accumulate((event.end for event in reversed(events)), min))[::-1]
+
+    def breaks(first: Word, word: Word, following: Word) -> bool:
+        event = bisect_left(event_starts, word.end)
+        sentence = bisect_left(sentence_ends, word.end - _SENTENCE_END_SLACK_S)
+        return (
+            ends_sentence(word.text)
+            or following.start - word.end >= PAUSE_S
+            or word.end - first.start >= _LONGEST_SEGMENT_S
+            or (event < len(events) and earliest_end_from[event] <= following.start)
+            or (
+                sentence < len(sentences)
+                and sentence_ends[sentence] < following.start - _SENTENCE_END_SLACK_S
+            )
+        )
+
+    segments: list[Line] = []
+    run: list[Word] = []
+    for word, following in zip(words, [*words[1:], None], strict=False):
+        run.append(word)
+        if following and not breaks(run[0], word, following):
+            continue
+        if word.end > run[0].start:
+            segment = Line("speech", run[0].start, max(word.end for word in run), words=run)
+            segment.cue = max(sentences, key=lambda s: _overlap(s, segment)).cue if sentences else None
+            segments.append(segment)
+        elif segments:  # it takes no time, so it joins its neighbour
+            segments[-1].words += run
+        else:
+            continue
+        run = []
+    if run:
+        raise ClipError("the words take no time at all")
+    return segments
+
+
+def _overlap(one: Line | Sentence | Event, other: Line) -> float:
+    return max(0.0, min(one.end, other.end) - max(one.start, other.start))
+
+
+def _clusters(lines: list[Line]) -> Iterator[list[Line]]:
+    """Runs of lines that overlap."""
+    cluster: list[Line] = []
+    end = 0.0
+    for line in sorted(lines, key=lambda line: (line.start, line.end)):
+        if cluster and line.start >= end - _TOUCHING_S:
+            yield cluster
+            cluster = []
+        end = max(end, line.end) if cluster else line.end
+        cluster.append(line)
+    if cluster:
+        yield cluster
+
+
+def _lines_of(cluster: list[Line]) -> list[Line]:
+    if len(cluster) == 1:
+        return cluster
+    start, end = cluster[0].start, max(line.end for line in cluster)
+    events = [event for line in cluster for event in line.events]
+    segments = [line for line in cluster if line.words]
+    if not segments:
+        return [Line("speech", start, end, _OVERLAPPING_EVENTS_CUE, events=events)]
+    for event in events:
+        max(segments, key=lambda segment: _overlap(event, segment)).events.append(event)
+    cuts = [start, *((one.end + other.start) / 2 for one, other in pairwise(segments)), end]
+    for segment, span in zip(segments, pairwise(cuts), strict=True):
+        segment.start, segment.end = span
+    return segments
+
+
+def _with_gaps(lines: list[Line], duration_s: float) -> list[Line]:
+    """A short gap goes to the speech after it, else to the speech before it. Any other is a pause."""
+    filled: list[Line] = []
+    for line in [*lines, None]:
+        start, end = filled[-1].end if filled else 0.0, line.start if line else duration_s
+        if end - start > _TOUCHING_S:
+            short = end - start + _TOUCHING_S < PAUSE_S
+            if short and line and line.words:
+                line.start = start
+            elif short and filled and filled[-1].words:
+                filled[-1].end = end
+            else:
+                filled.append(Line("pause", start, end))
+        if line:
+            filled.append(line)
+    return filled

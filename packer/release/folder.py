@@ -1,0 +1,123 @@
+"""Replacing a release so that it is always whole or absent.
+
+Beside `release` there may be `.release.next`, being written, and for a moment `.release.previous`. A rename
+to `previous` and one from `next` make the swap; `recover` undoes or finishes one that was interrupted.
+"""
+
+import fcntl
+import os
+import re
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from packer.assets import ASSETS
+from packer.errors import UsageError
+from packer.files import sync
+from packer.progress import note
+from packer.release import format as fmt
+
+_OUR_FILES = (fmt.CARD, fmt.MANIFEST, fmt.LOCK, fmt.INDEX, fmt.REJECTED, fmt.RUN)
+_OUR_FOLDERS = re.compile(rf"{fmt.LICENSES}|(data|sidecars)(/(train|validation|test))?")
+
+
+def is_release(folder: Path) -> bool:
+    """Also one that has lost a file: building again must be able to mend it."""
+    return sum((folder / name).is_file() for name in (fmt.MANIFEST, fmt.LOCK, fmt.INDEX, fmt.RUN)) >= 3
+
+
+def check_replaceable(folder: Path) -> None:
+    recover(folder)
+    if not folder.exists():
+        return
+    if not folder.is_dir():
+        raise UsageError(f"--out {folder} is a file. Name a new folder.")
+    if not is_release(folder) and any(not entry.name.startswith(".") for entry in folder.iterdir()):
+        raise UsageError(f"--out {folder} holds files and is not a release. Name a new or empty folder.")
+    if folder.resolve().is_mount() or Path.cwd().is_relative_to(folder.resolve()):
+        raise UsageError(
+            f"--out {folder} is a mount point or holds the current folder, and a release is replaced by "
+            f"renaming it. Use a folder inside it, such as {folder / 'release'}."
+        )
+
+
+@contextmanager
+def replacing(folder: Path) -> Iterator[Path]:
+    """Yields an empty folder, which takes the place of `folder` if the block ends well."""
+    folder = folder.resolve()
+    folder.parent.mkdir(parents=True, exist_ok=True)
+    staged, previous = _sibling(folder, "next"), _sibling(folder, "previous")
+    with _locked(folder, wait=True):
+        _settle(folder)
+        staged.mkdir()
+        try:
+            yield staged
+            for parent, _, _ in os.walk(staged):
+                sync(Path(parent))
+            if folder.exists():
+                shutil.copymode(folder, staged)
+                folder.rename(previous)
+            staged.rename(folder)
+            sync(folder.parent)
+        finally:
+            _settle(folder)
+
+
+def recover(folder: Path) -> None:
+    """Put right an interrupted swap. Does nothing while a build is publishing."""
+    folder = folder.resolve()
+    if folder.name and _sibling(folder, "previous").exists():
+        with suppress(OSError), _locked(folder, wait=not folder.exists()):
+            _settle(folder)
+
+
+def _sibling(folder: Path, role: str) -> Path:
+    return folder.with_name(f".{folder.name}.{role}")
+
+
+def _settle(folder: Path) -> None:
+    previous = _sibling(folder, "previous")
+    if previous.exists():
+        if folder.exists():
+            _move_foreign_files(previous, folder)
+            shutil.rmtree(previous, ignore_errors=True)  # NFS keeps what a reader holds open
+        else:
+            previous.rename(folder)
+    shutil.rmtree(_sibling(folder, "next"), ignore_errors=True)
+
+
+def _move_foreign_files(previous: Path, folder: Path, inside: str = "") -> None:
+    """Whatever packer did not write, such as `.git`, goes on to the new release."""
+    ours = {*_OUR_FILES, *(f"{fmt.LICENSES}/{file.name}" for file in (ASSETS / fmt.LICENSES).iterdir())}
+    for entry in (previous / inside).iterdir():
+        name = entry.relative_to(previous).as_posix()
+        if _OUR_FOLDERS.fullmatch(name) and entry.is_dir():
+            if not entry.is_symlink():
+                _move_foreign_files(previous, folder, name)
+        elif name not in ours and not re.match(fmt.SHARD_PATTERN, name):
+            (folder / name).parent.mkdir(parents=True, exist_ok=True)
+            entry.rename(folder / name)
+
+
+@contextmanager
+def _locked(folder: Path, wait: bool) -> Iterator[None]:
+    """The system drops the lock of a killed process. Raises BlockingIOError if it is held and not `wait`."""
+    path = _sibling(folder, "lock")
+    while True:
+        with path.open("a") as file:
+            try:
+                fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except BlockingIOError:
+                if not wait:
+                    raise
+                note(f"Waiting for another build to finish writing {folder.name}.")
+                fcntl.flock(file, fcntl.LOCK_EX)
+            except OSError:
+                pass  # a file system without locks, such as Lustre mounted without `flock`
+            if os.fstat(file.fileno()).st_nlink:  # else its last holder has just removed it
+                try:
+                    yield
+                finally:
+                    path.unlink()
+                return

@@ -1,0 +1,55 @@
+"""The bytes of a clip's members."""
+
+import io
+from collections.abc import Sequence
+from functools import lru_cache
+
+import msgspec
+import numpy as np
+from isal import isal_zlib
+
+from packer import deflate
+from packer.errors import ClipError
+from packer.limits import MAX_SIDECAR_BYTES
+from packer.records import CODEBOOKS
+from packer.release.format import SidecarHead
+
+CODES_DTYPE = np.dtype("<i2")
+FRAME_BYTES = CODEBOOKS * CODES_DTYPE.itemsize
+
+_ANNOTATIONS, _COMMA, _END = map(deflate.piece, (b',"annotations":[', b",", b"]}"))
+_GZIP = 31
+
+
+@lru_cache(4096)
+def npy_header(frames: int) -> bytes:
+    """What comes before the codes in `codes.npy`."""
+    header = io.BytesIO()
+    fields = {"descr": CODES_DTYPE.str, "fortran_order": False, "shape": (frames, CODEBOOKS)}
+    np.lib.format.write_array_header_1_0(header, fields)
+    return header.getvalue()
+
+
+def sidecar_opening(head: SidecarHead) -> deflate.Piece:
+    return deflate.piece(msgspec.json.encode(head).removesuffix(b"}") + b',"source":')
+
+
+def sidecar_member(opening: deflate.Piece, records: Sequence[deflate.Piece]) -> bytes:
+    """`records` are the clip's own record, then its annotation records."""
+    source, *annotations = records
+    separated = [piece for annotation in annotations for piece in (_COMMA, annotation)][1:]
+    return deflate.gzip_of([opening, source, _ANNOTATIONS, *separated, _END])
+
+
+def unpack_sidecar(member: bytes) -> bytes:
+    """The sidecar's JSON, in bounded memory."""
+    unpacker = isal_zlib.decompressobj(_GZIP)
+    try:
+        text = unpacker.decompress(member, MAX_SIDECAR_BYTES + 1)
+    except isal_zlib.error as error:
+        raise ClipError(f"the sidecar is not valid gzip ({error})") from error
+    if len(text) > MAX_SIDECAR_BYTES:
+        raise ClipError(f"the sidecar unpacks to over the limit of {MAX_SIDECAR_BYTES:,} bytes")
+    if not unpacker.eof or unpacker.unused_data:
+        raise ClipError("the sidecar's gzip stream is cut short, or has bytes after its end")
+    return text

@@ -1,0 +1,164 @@
+"""One record in packer's own columns, or in the near-synonyms that other tools use."""
+
+import os
+from collections.abc import Callable
+from functools import lru_cache
+from pathlib import Path, PureWindowsPath
+from typing import Any, TypeVar
+
+import msgspec
+from msgspec import Raw, Struct
+
+from packer.errors import ClipError
+from packer.limits import MAX_ID_CHARS
+from packer.records import Delivery, Notes
+from packer.scores import score_name
+from packer.sources import laion, timed, values
+from packer.sources.jsontext import members_of, parse_json, read_json
+from packer.sources.model import AudioRef, Head, Record
+from packer.sources.tables import column_name
+
+Value = TypeVar("Value")
+
+# Where a record has several spellings of a column, the first here wins and the rest are just kept.
+_SPELLINGS = {
+    "audio": ("audio", "audio_filepath", "audio_path", "audio_file", "file_name", "filename", "file", "path"),
+    "sha256": ("sha256", "audio_sha256"),
+    "language": ("language", "lang"),
+    "voice": ("voice", "speaker", "speaker_id"),
+    "duration": ("duration", "duration_s"),
+    "transcript": ("transcript", "text", "transcription", "sentence"),
+    "words": ("words", "word_segments"),
+    **{name: (name,) for name in ("id", "scenario", "subset", "split", "offset", "caption", "script")},
+    **{name: (name,) for name in ("sentences", "events", "scores", "embedding", "delivery")},
+}
+_COLUMNS = {
+    spelling: (column, rank) for column, names in _SPELLINGS.items() for rank, spelling in enumerate(names)
+}
+_STRUCTURED = ("words", "sentences", "events", "scores", "embedding")
+_DELIVERIES: dict[str, Delivery] = {"free": "free", "contained": "contained"}
+
+
+class Home(Struct, frozen=True):
+    """Where a manifest is: its paths start from `folder`, and ids made from paths start from `root`."""
+
+    folder: str
+    root: str
+
+
+def is_known(header: str) -> bool:
+    return column_name(header) in _COLUMNS or score_name(header.strip()) is not None
+
+
+def parse_record(text: bytes, origin: str, home: Home, opened: list[Path]) -> Record:
+    """Never raises: a fault goes in the head, beside as much of the clip's identity as could be read.
+
+    `opened` collects the JSON files that cells point to.
+    """
+    record = Record(Head(origin), Notes(), b"{}")
+    try:
+        members = members_of(text)
+        record.source = msgspec.json.encode(members)
+        if not laion.fill(record, members):
+            _fill(record, members, home, opened)
+        if len(record.head.id or "") > MAX_ID_CHARS:
+            record.head.id = None
+            raise ClipError(f"the id is over the limit of {MAX_ID_CHARS} characters")
+    except (ClipError, msgspec.ValidationError) as error:
+        record.head.fault = str(error)
+    return record
+
+
+def path_id(path: str) -> str | None:
+    return values.text(os.path.splitext(path.replace("\\", "/"))[0], "id")
+
+
+@lru_cache(64)
+def _layout(headers: tuple[str, ...]) -> tuple[dict[str, str], list[str]]:
+    """The header that holds each of our columns, and the headers that are scores."""
+    found = sorted((_COLUMNS[name], h) for h in headers if (name := column_name(h)) in _COLUMNS)
+    return {column: h for (column, _), h in reversed(found)}, [h for h in headers if score_name(h)]
+
+
+def _fill(record: Record, members: dict[str, Raw], home: Home, opened: list[Path]) -> None:
+    headers, score_headers = _layout(tuple(members))
+    cells = {column: msgspec.json.decode(members[header]) for column, header in headers.items()}
+    _fill_head(record.head, cells, home)
+
+    if record.head.audio:
+        del members[headers["audio"]]
+    for column in _STRUCTURED:
+        if isinstance(cell := cells.get(column), str):
+            try:
+                if cell.lstrip()[:1] in ("[", "{", ""):
+                    cells[column] = parse_json(cell.strip().encode() or b"null")
+                else:
+                    opened.append(Path(home.folder, cell.strip().replace("\\", "/")))
+                    cells[column] = read_json(opened[-1])
+                    members[headers[column]] = Raw(msgspec.json.encode(cells[column]))
+            except ClipError as error:
+                raise ClipError(f"{column} must hold JSON or the path of a JSON file: {error}") from error
+    record.source = msgspec.json.encode(members)
+
+    def given(column: str, parse: Callable[[Any], Value]) -> Value | None:
+        return None if cells.get(column) is None else parse(cells[column])
+
+    plain_scores = values.scores({header: msgspec.json.decode(members[header]) for header in score_headers})
+    record.notes = Notes(
+        caption=values.text(cells.get("caption"), "caption"),
+        words=given("words", timed.words),
+        transcript=values.text(cells.get("transcript"), "transcript"),
+        script=values.text(cells.get("script"), "script"),
+        sentences=given("sentences", timed.sentences),
+        events=given("events", timed.events),
+        scores={**(plain_scores or {}), **(given("scores", values.scores) or {})} or None,
+        embedding=given("embedding", _embedding),
+        delivery=_DELIVERIES.get(str(cells.get("delivery")).strip().casefold()),
+    )
+    if "humaneness_ears_medium" in members:
+        laion.fill_from_ears(record, msgspec.json.decode(members["humaneness_ears_medium"]) or {})
+    elif "scores_raw" in members or "burst_event_proposals" in members:
+        laion.fill_from_ears(record, msgspec.json.decode(record.source))
+
+
+def _fill_head(head: Head, cells: dict[str, Any], home: Home) -> None:
+    head.id = values.text(cells.get("id"), "id")
+    audio = cells.get("audio")
+    if isinstance(audio, dict):  # a `datasets` column, or facts about the audio
+        if audio.get("bytes"):
+            raise ClipError(
+                "audio stored inside the table is not read; save it as files and list their paths"
+            )
+        audio, cells["sha256"] = audio.get("path"), cells.get("sha256") or audio.get("sha256")
+    if values.text(audio, "audio"):
+        _point_at(head, str(audio), home)
+    head.sha256 = values.sha256(cells.get("sha256"))
+    head.scenario = values.text(cells.get("scenario"), "scenario")
+    head.subset = values.text(cells.get("subset"), "subset")
+    head.voice = values.text(cells.get("voice"), "voice")
+    head.split = values.split(cells.get("split"))
+    head.language = values.language(cells.get("language"))
+    head.duration_s = values.seconds(cells.get("duration"), "duration")
+    if head.audio and isinstance(cells.get("offset"), int | float) and cells["offset"]:
+        raise ClipError("an offset into a recording is not supported; cut it first, with `packer cut`")
+
+
+def _point_at(head: Head, typed: str, home: Home) -> None:
+    head.typed_path = typed
+    head.audio = AudioRef(os.path.join(home.folder, typed))
+    posix = typed.strip().replace("\\", "/")
+    full = os.path.normpath(os.path.join(home.folder, posix))
+    if posix[1:3] != ":/" and full.startswith(inside := home.root.rstrip("/") + "/"):
+        head.path_id = path_id(full.removeprefix(inside))
+    elif posix.startswith("/") or posix[1:3] == ":/":  # the folders above say where the user keeps things
+        path = PureWindowsPath(posix)
+        head.path_id = path_id(f"{path.parent.name}/{path.name}".lstrip("/"))
+    else:
+        head.path_id = path_id(os.path.normpath(posix))
+
+
+def _embedding(value: object) -> tuple[float, ...] | None:
+    try:
+        return msgspec.convert(value, tuple[float, ...]) or None
+    except msgspec.ValidationError as error:
+        raise ClipError(f"embedding must be a list of numbers, not {values.shown(value)}") from error

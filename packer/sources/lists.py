@@ -1,0 +1,44 @@
+"""The short lists that steer a build: held-out groups, and clips marked as bad."""
+
+from pathlib import Path
+
+from packer.errors import ClipError, DataError, UsageError
+from packer.sources import values
+from packer.sources.jsontext import parse_json
+from packer.sources.tables import column_name, read_lines, read_table
+
+_MARKS = ("good", "bad")
+
+
+def read_names(path: Path) -> frozenset[str]:
+    """A JSON list, or one name a line."""
+    if not path.is_file():
+        raise UsageError(f"{path} is not a file.")
+    lines = list(read_lines(path))
+    text = "".join(lines).strip()
+    try:
+        names = (
+            parse_json(text.encode()) if path.suffix.lower() == ".json" or text[:1] in ("[", "{") else lines
+        )
+        if not isinstance(names, list):
+            raise ClipError("expected a JSON list, or one name a line")
+        return frozenset(filter(None, (values.text(name, "each name") for name in names)))
+    except ClipError as error:
+        raise UsageError(f"{path}: {error}.") from error
+
+
+def read_exclusions(path: Path) -> frozenset[str]:
+    """Ids to leave out: a plain list, or a table of `id` and `mark`, such as the report's review saves."""
+    first = next((line.lstrip() for line in read_lines(path) if line.strip()), "") if path.is_file() else ""
+    if path.suffix.lower() not in (".csv", ".tsv", ".jsonl", ".parquet") and not first.startswith("{"):
+        return read_names(path)
+    marks = set()
+    for row in read_table(path, lambda header: column_name(header) in ("id", "mark")):
+        cells = {column_name(header): cell for header, cell in row.cells.items()}
+        mark = str(cells.get("mark") or "").strip().lower()
+        clip_id = values.text(cells.get("id"), f"{path}, {row.place}: id")
+        if clip_id is None or mark not in (*_MARKS, ""):
+            raise DataError(f"{path}, {row.place}: each row needs an id, and a mark must be good or bad.")
+        marks.add((clip_id, mark))
+    marked = any(mark for _, mark in marks)  # a table without marks is a plain list
+    return frozenset(clip_id for clip_id, mark in marks if mark == "bad" or not marked)

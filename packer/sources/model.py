@@ -1,0 +1,99 @@
+"""What reading an input yields: a `Record` for each row or file, joined into a `Clip` for each recording."""
+
+from pathlib import Path
+from typing import Any
+
+import msgspec
+from msgspec import Struct
+
+from packer.errors import ClipError
+from packer.files import Stamp
+from packer.limits import MAX_AUDIO_BYTES
+from packer.records import Event, Notes, Split
+
+
+class Input(Struct, frozen=True):
+    path: Path  # a manifest, a folder of recordings or of TARs, or one recording or TAR
+    audio: Path | None = None  # where to look for audio by hash, or by name
+    annotations: Path | None = None
+    language: str | None = None  # a code, for clips that state none
+    voice: str | None = None
+    limit: int | None = None  # keep only so many clips, chosen by a hash of their ids
+
+
+class AudioRef(Struct, frozen=True, array_like=True, gc=False):
+    """The bytes of a recording: a whole file, or a member of a TAR."""
+
+    path: str
+    stamp: Stamp | None = None  # of the file at `path`; None until it has been found
+    member: str | None = None
+    offset: int = 0
+    member_size: int = 0
+
+    @property
+    def size(self) -> int:
+        return self.member_size if self.member or not self.stamp else self.stamp[0]
+
+    @property
+    def name(self) -> str:
+        return self.member or Path(self.path).name
+
+    def read(self) -> bytes:
+        if self.size > MAX_AUDIO_BYTES:
+            raise ClipError(f"{self.name} has {self.size:,} bytes; the limit is {MAX_AUDIO_BYTES:,}")
+        try:
+            with Path(self.path).open("rb") as file:
+                file.seek(self.offset)
+                return file.read(self.member_size if self.member else MAX_AUDIO_BYTES)
+        except OSError as error:
+            raise ClipError(f"{self.name} cannot be read: {error.strerror}") from error
+
+
+class Head(Struct, array_like=True, gc=False):
+    """The part of a record that planning needs: small enough to hold for every clip."""
+
+    origin: str  # file and line, for messages; it never enters a release
+    id: str | None = None
+    path_id: str | None = None  # the id to use when none is given
+    audio: AudioRef | None = None
+    typed_path: str | None = None  # the audio column as it was typed
+    sha256: str | None = None
+    language: str | None = None
+    scenario: str | None = None
+    subset: str | None = None
+    split: Split | None = None
+    voice: str | None = None
+    duration_s: float | None = None
+    is_stage_file: bool = False  # LAION's acoustic or caption file
+    fault: str | None = None  # why its clip must be rejected
+
+
+class Record(Struct):
+    """One row of a manifest, one JSON member of a TAR or one annotation record."""
+
+    head: Head
+    notes: Notes
+    source: bytes  # the record as JSON, without the paths that it held
+    proposed_events: tuple[Event, ...] | None = None  # used where no record of the clip gives events
+
+    def columns(self) -> dict[str, Any]:
+        columns: dict[str, Any] = msgspec.json.decode(self.source)
+        return columns
+
+
+class Clip(Struct, frozen=True, array_like=True, gc=False):
+    """One recording and what planning knows of it. Its notes stay in the cache until they are needed."""
+
+    id: str
+    origin: str
+    audio: AudioRef
+    sha256: str  # declared or computed; a declared one is checked when the bytes are read
+    language: str | None
+    scenario: str
+    subset: str | None
+    split: Split | None  # the user's own assignment
+    voice: str | None
+    durations_s: tuple[float, ...]  # as declared
+    records: tuple[bytes, ...]  # digests: its own record, then its annotation records
+    has_words: bool
+    is_described: bool  # a caption or scores for the whole, and a cue or scores for each sentence

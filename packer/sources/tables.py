@@ -1,0 +1,139 @@
+"""Rows out of CSV, TSV, JSON, JSON Lines and Parquet, as spreadsheets save them and people type them."""
+
+import csv
+import re
+from collections import Counter
+from collections.abc import Callable, Iterator
+from itertools import chain, islice
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from packer.errors import ClipError, DataError, UsageError
+from packer.limits import MAX_RECORD_BYTES
+from packer.sources.jsontext import json_records, parse_json
+
+JSON_SUFFIXES = (".json", ".jsonl", ".ndjson")
+TABLE_SUFFIXES = (".csv", ".tsv", ".txt", ".parquet", *JSON_SUFFIXES)
+
+_DELIMITERS = ",;\t|"
+_HEADER_WITHIN_LINES = 50
+
+
+class Row(NamedTuple):
+    place: str  # "line 7"
+    cells: dict[str, Any]  # by column, as the header spells it; empty cells of a CSV are left out
+
+
+def column_name(header: str) -> str:
+    """`audio_path` for ` Audio Path`."""
+    return re.sub(r"[\s_-]+", "_", header.strip().casefold())
+
+
+def read_table(path: Path, is_known: Callable[[str], bool]) -> Iterator[Row]:
+    """The rows of a table. In a CSV the header is the line with the most columns that `is_known`."""
+    if not path.is_file():
+        raise UsageError(f"{path} is not a file.")
+    suffix = path.suffix.lower()
+    if suffix == ".parquet":
+        return _parquet_rows(path)
+    if suffix in JSON_SUFFIXES:
+        return _json_rows(path)
+    return _csv_rows(path, is_known)
+
+
+def read_lines(path: Path) -> Iterator[str]:
+    """Lines of UTF-8 text, with their endings."""
+    with path.open(encoding="utf-8-sig", newline="") as file:
+        try:
+            while line := file.readline(MAX_RECORD_BYTES + 1):
+                if len(line) > MAX_RECORD_BYTES:
+                    raise DataError(f"{path} has a line of over {MAX_RECORD_BYTES:,} characters.")
+                yield line
+        except UnicodeDecodeError as error:
+            raise DataError(f'{path} is not UTF-8 text. Save it as UTF-8 (in Excel: "CSV UTF-8").') from error
+
+
+def _json_rows(path: Path) -> Iterator[Row]:
+    for place, text in json_records(path):
+        try:
+            cells = parse_json(text)
+        except ClipError as error:
+            raise DataError(f"{path}, {place}: {error}") from error
+        if not isinstance(cells, dict):
+            raise DataError(f"{path}, {place}: a record must be a JSON object, {{...}}.")
+        yield Row(place, cells)
+
+
+def _parquet_rows(path: Path) -> Iterator[Row]:
+    import pyarrow
+    import pyarrow.parquet
+
+    try:
+        batches = pyarrow.parquet.ParquetFile(path).iter_batches(1024)
+        rows = chain.from_iterable(batch.to_pylist(maps_as_pydicts="lossy") for batch in batches)
+        yield from (Row(f"row {number}", cells) for number, cells in enumerate(rows, 1))
+    except pyarrow.ArrowException as error:
+        raise DataError(f"{path} is not a readable Parquet file: {error}") from error
+
+
+def _csv_rows(path: Path, is_known: Callable[[str], bool]) -> Iterator[Row]:
+    csv.field_size_limit(MAX_RECORD_BYTES)
+    lines = read_lines(path)
+    top = list(islice(lines, _HEADER_WITHIN_LINES))
+    if not "".join(top).strip():
+        return
+    known, _, skipped, delimiter = max(
+        (
+            (sum(is_known(cell) for cell in cells), len(cells), number, delimiter)
+            for number, line in enumerate(top)
+            for delimiter in _DELIMITERS
+            for cells in csv.reader([line], delimiter=delimiter, skipinitialspace=True)
+        ),
+        key=lambda candidate: candidate[:2],
+    )
+    first = next(line for line in top if line.strip())
+    if "|" in first and (not known or (not any(map(is_known, first.split("|"))) and skipped)):
+        yield from _ljspeech_rows(chain(top, lines))
+        return
+    if not known:
+        raise DataError(
+            f"{path} has no header row with a column that packer knows. It starts {first[:80]!r}."
+        )
+
+    reader = csv.reader(chain(top[skipped:], lines), delimiter=delimiter, skipinitialspace=True, strict=True)
+    line = skipped + 1
+    try:
+        header = [cell.strip() for cell in next(reader)]
+        if twice := [name for name, times in Counter(header).items() if name and times > 1]:
+            raise DataError(f"{path}, line {line}: the header has {twice[0]!r} twice. Rename or delete one.")
+        line = skipped + reader.line_num + 1
+        for cells in reader:
+            if any(cell.strip() for cell in cells[len(header) :]):
+                raise DataError(
+                    f"{path}, line {line}: {len(cells)} cells under {len(header)} headings. "
+                    f"Put double quotes around any cell that holds {delimiter!r}."
+                )
+            named = zip(header, cells, strict=False)
+            filled = {name or f"column {n}": cell for n, (name, cell) in enumerate(named, 1) if cell.strip()}
+            if filled and [cell.strip() for cell in cells] != header:  # joined files repeat the header
+                yield Row(f"line {line}", filled)
+            line = skipped + reader.line_num + 1
+    except csv.Error as error:
+        raise DataError(
+            f"{path}, line {line}: a double quote is out of place ({error}). "
+            'Quote the whole cell, and write each quote inside it twice: "Say ""no""".'
+        ) from error
+
+
+def _ljspeech_rows(lines: Iterator[str]) -> Iterator[Row]:
+    """`id|text|text with numbers spelled out`: no header, no quoting, audio in `wavs/`."""
+    for number, line in enumerate(lines, 1):
+        name, *texts = (cell.strip() for cell in line.split("|"))
+        if name:
+            stem, texts = name.removesuffix(".wav"), [text for text in texts if text]
+            cells = {"id": stem, "audio": f"{stem}.wav" if "/" in stem else f"wavs/{stem}.wav"}
+            if texts:
+                cells["transcript"] = texts[-1]
+            if len(texts) > 1:
+                cells["written_text"] = texts[0]
+            yield Row(f"line {number}", cells)
