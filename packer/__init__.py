@@ -1,1 +1,47 @@
-"""Turns speech recordings into an audited TTS training set."""
+"""Turns speech recordings into an audited TTS training set. Each name is imported when it is first used."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+from packer.errors import DataError, PackerError, UsageError
+from packer.version import VERSION as __version__
+
+if TYPE_CHECKING:
+    from packer.audit import verify
+    from packer.building import build
+    from packer.release import Example, Release, open_release
+    from packer.training import Collator, TokenBudgetSampler
+
+__all__ = [
+    "Collator",
+    "DataError",
+    "Example",
+    "PackerError",
+    "Release",
+    "TokenBudgetSampler",
+    "UsageError",
+    "__version__",
+    "build",
+    "open_release",
+    "verify",
+]
+
+_HOMES = {
+    "build": "building",
+    "verify": "audit",
+    "open_release": "release",
+    "Example": "release",
+    "Release": "release",
+    "Collator": "training",
+    "TokenBudgetSampler": "training",
+}
+
+
+def __getattr__(name: str) -> object:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'packer' has no attribute {name!r}")
+    return getattr(import_module(f"packer.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

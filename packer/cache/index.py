@@ -74,6 +74,13 @@ class Cache:
         locations = (Location(self._packs[pack], *place) for pack, place in places)
         return [next(locations) if row >= 0 else None for row in found.tolist()]
 
+    def require(self, keys: Sequence[Key]) -> list[Location]:
+        """Where values are that the cache is known to hold."""
+        locations = [location for location in self.locate(keys) if location]
+        if len(locations) < len(keys):
+            raise DamagedPack(str(self.folder / f"lost{SUFFIX}"))
+        return locations
+
     def read(self, keys: Iterable[Key]) -> Iterator[bytes | None]:
         with PackReader() as reader:
             for batch in batched(keys, _LOOKUP_BATCH):

@@ -6,7 +6,7 @@ The rules are frozen for compatibility, down to how floats compare. docs/instruc
 from bisect import bisect_left
 from collections.abc import Iterator, Sequence
 from itertools import accumulate, pairwise
-from typing import Literal
+from typing import Literal, TypeVar
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -15,6 +15,8 @@ from packer.errors import ClipError
 from packer.instruction.sentences import ends_sentence
 from packer.records import Event, Sentence, Word
 from packer.timebase import OVERRUN_S
+
+Timed = TypeVar("Timed", Word, Sentence, Event)
 
 PAUSE_S = 0.20
 _LONGEST_SEGMENT_S = 12.0
@@ -32,39 +34,33 @@ class Line(Struct):
     events: list[Event] = []
 
 
-def fit_to_duration(
-    words: Sequence[Word], events: Sequence[Event], duration_s: float
-) -> tuple[tuple[Word, ...], tuple[Event, ...]]:
+def fit_to_duration(items: Sequence[Timed], duration_s: float) -> tuple[Timed, ...]:
     """Check the times, and clamp the small overrun that comes from another MP3 decoder."""
-    for item in (*words, *events):
-        kind = "word" if isinstance(item, Word) else "event"
-        if item.start < 0 or item.end < item.start or (kind == "event" and item.end == item.start):
-            raise ClipError(f"the {kind} {item.text[:40]!r} runs from {item.start} s to {item.end} s")
-        if item.end > duration_s + OVERRUN_S + _TOUCHING_S or (kind == "event" and item.start >= duration_s):
-            raise ClipError(
-                f"the {kind} {item.text[:40]!r} ends at {item.end} s, the audio at {duration_s:.3f} s"
+    fitted: list[Timed] = []
+    for item in items:
+        fault = None
+        if item.start < 0 or item.end < item.start or (item.end == item.start and isinstance(item, Event)):
+            fault = f"runs from {item.start} s to {item.end} s"
+        elif item.end > duration_s + OVERRUN_S + _TOUCHING_S or (
+            item.start >= duration_s and isinstance(item, Event)
+        ):
+            fault = f"ends at {item.end} s, but the audio ends at {duration_s:.3f} s"
+        elif isinstance(item, Word) and fitted and item.start < fitted[-1].start:
+            fault = (
+                f"is out of order: it starts at {item.start} s, the word before it at {fitted[-1].start} s"
             )
-    for word, following in pairwise(words):
-        if following.start < word.start:
-            raise ClipError(
-                f"words are out of order: {following.text[:40]!r} at {following.start} s "
-                f"comes after {word.text[:40]!r} at {word.start} s"
-            )
-    return (
-        tuple(
-            word
-            if word.end <= duration_s
-            else replace(word, start=min(word.start, duration_s), end=duration_s)
-            for word in words
-        ),
-        tuple(event if event.end <= duration_s else replace(event, end=duration_s) for event in events),
-    )
+        if fault:
+            name = "" if isinstance(item, Sentence) else f" {item.text[:40]!r}"
+            raise ClipError(f"the {type(item).__name__.lower()}{name} {fault}")
+        overruns = item.end > duration_s
+        fitted.append(replace(item, start=min(item.start, duration_s), end=duration_s) if overruns else item)
+    return tuple(fitted)
 
 
 def timeline(
     words: Sequence[Word], sentences: Sequence[Sentence], events: Sequence[Event], duration_s: float
 ) -> list[Line]:
-    """Words and events must have been through `fit_to_duration`."""
+    """All three must have been through `fit_to_duration`."""
     events = sorted(events, key=lambda event: (event.start, event.end))
     bursts = [Line("burst", event.start, event.end, events=[event]) for event in events]
     clusters = _clusters([*bursts, *_segments(words, sentences, events)])

@@ -164,16 +164,14 @@ def _manifest(path: Path, root: Path, split: Split | None = None) -> Iterator[Ro
 
 def _files(files: Iterable[Path], root: Path, with_records: bool = True) -> Iterator[Batch]:
     files = list(files)
-    transcripts = {str(file) for file in files if with_records and file.suffix == ".txt"}
     for file in files:
         if file.suffix.lower() == ".tar":
             yield Tar(str(file.absolute()), stamp(file), with_records)
 
     def row(file: Path) -> tuple[str, bytes]:
         cells = {"audio": str(file.relative_to(root))}
-        beside = file.with_suffix(".txt")
-        if str(beside) in transcripts or (len(files) == 1 and with_records and beside.is_file()):
-            cells["transcript"] = _transcript(beside)
+        if with_records and (transcript := transcript_beside(file)):
+            cells["transcript"] = transcript
         try:
             return cells["audio"], msgspec.json.encode(cells)
         except UnicodeEncodeError as error:
@@ -182,7 +180,11 @@ def _files(files: Iterable[Path], root: Path, with_records: bool = True) -> Iter
     yield from _in_batches(map(row, filter(is_recording, files)), "", _home(root, root))
 
 
-def _transcript(path: Path) -> str:
+def transcript_beside(recording: Path) -> str | None:
+    """The text of `take.txt`, for `take.wav`."""
+    path = recording.with_suffix(".txt")
+    if not path.is_file():
+        return None
     if path.stat().st_size > MAX_RECORD_BYTES:
         raise DataError(f"{path} is over the limit of {MAX_RECORD_BYTES:,} bytes for a transcript.")
     return " ".join("".join(read_lines(path)).split())

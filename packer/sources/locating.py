@@ -10,7 +10,7 @@ from packer.errors import ClipError
 from packer.files import file_stamp
 from packer.processes import Mapper, batched
 from packer.progress import progress
-from packer.sources.model import AudioRef, Head
+from packer.sources.model import AudioRef, Clip, Head
 
 _FIND_BATCH = 20_000
 _HASH_BATCH = 2000
@@ -20,6 +20,15 @@ _HASH_BATCH_BYTES = 256 << 20
 def hash_key(audio: AudioRef) -> Key:
     """Of the SHA-256 that these bytes had while the file had this stamp."""
     return key_of("sha256", audio)
+
+
+def mismatch(clip: Clip, digest: bytes) -> str | None:
+    """Why bytes with this SHA-256 are not the clip's audio."""
+    if digest.hex() == clip.sha256:
+        return None
+    return (
+        f"the audio's SHA-256 is {digest.hex()}, not {clip.sha256}: that hash is wrong, or the file changed"
+    )
 
 
 def find_files(heads: list[Head], audio_folder: Path | None, mapper: Mapper) -> None:

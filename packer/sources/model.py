@@ -10,6 +10,7 @@ from packer.errors import ClipError
 from packer.files import Stamp
 from packer.limits import MAX_AUDIO_BYTES
 from packer.records import Event, Notes, Split
+from packer.splits import group_of
 
 
 class Input(Struct, frozen=True):
@@ -97,3 +98,8 @@ class Clip(Struct, frozen=True, array_like=True, gc=False):
     records: tuple[bytes, ...]  # digests: its own record, then its annotation records
     has_words: bool
     is_described: bool  # a caption or scores for the whole, and a cue or scores for each sentence
+
+    @property
+    def group(self) -> str:
+        """What is kept in one split."""
+        return group_of(self.subset, self.scenario)

@@ -1,0 +1,99 @@
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+from typer import Argument, Option
+
+from packer.cli.options import ConfigOption
+from packer.cli.tables import print_table, printable
+
+if TYPE_CHECKING:
+    from packer.pipeline.build import BuildResult
+
+_SHOWN_REJECTIONS = 10
+
+
+def _in(panel: str) -> Any:
+    def option(help: str, metavar: str | None = None, *names: str) -> Any:
+        return Option(*names, help=help, metavar=metavar, rich_help_panel=panel, show_default=False)
+
+    return option
+
+
+_input, _text, _splits, _release, _work = map(_in, ("Input", "Instructions", "Splits", "Release", "Work"))
+
+Text = str | None
+File = Path | None
+
+
+# Every default is None, so that packer.toml can speak. `packer.settings` has the real ones.
+def build(
+    input: Annotated[
+        File, Argument(metavar="[INPUT]", help="A manifest, or a folder of recordings or TARs.")
+    ] = None,
+    config: ConfigOption = None,
+    audio: Annotated[File, _input("Folder or TARs in which to find audio by sha256.", "PATH")] = None,
+    annotations: Annotated[File, _input("JSON records to join by audio hash.", "PATH")] = None,
+    language: Annotated[Text, _input("For clips that state none, such as en or German.")] = None,
+    voice: Annotated[Text, _input("Speaker id for clips that state none.")] = None,
+    limit: Annotated[int | None, _input("Build a pilot of N clips.", "N")] = None,
+    skip_bad: Annotated[bool | None, _input("Publish without rejected clips, and list them.")] = None,
+    exclude: Annotated[File, _input("Ids to leave out, or the report's marks.", "FILE")] = None,
+    max_wer: Annotated[
+        float | None, _input("Leave out clips that stray further from their script.", "RATE")
+    ] = None,
+    cues: Annotated[Text, _text("Wording of cues made from scores.", "default|plain")] = None,
+    ranks: Annotated[File, _text("Score statistics saved by `packer rank`.", "FILE")] = None,
+    measure: Annotated[bool | None, _text("Describe clips that lack captions or cues. Default: on.")] = None,
+    split: Annotated[Text, _splits("all (default), train, validation or test.", "NAME")] = None,
+    seed: Annotated[int | None, _splits("Default: 20261011.", "N")] = None,
+    ratios: Annotated[Text, _splits("Train, validation and test. Default: 96,2,2.", "A,B,C")] = None,
+    holdout: Annotated[File, _splits("Scenarios that must be test.", "FILE")] = None,
+    out: Annotated[File, _release("Default: release.", "DIR")] = None,
+    shards: Annotated[int | None, _release("For each split. Default: one for 2,000 clips.", "N")] = None,
+    license: Annotated[Text, _release("The data's licence, such as cc-by-4.0.")] = None,
+    title: Annotated[Text, _release("For the card.")] = None,
+    description: Annotated[Text, _release("For the card.")] = None,
+    codec: Annotated[Text, _work("moss-v2 (default), mimi, or a checkpoint folder.", "NAME")] = None,
+    device: Annotated[Text, _work("Default: every GPU, else the CPU.", "auto|cpu|cuda")] = None,
+    precision: Annotated[Text, _work("Default: bf16 where it is native.", "auto|bf16|fp32")] = None,
+    workers: Annotated[int | None, _work("Model processes. Default: one for each GPU.", "N")] = None,
+    cache: Annotated[File, _work("Default: .packer-cache.", "DIR")] = None,
+    cached_only: Annotated[bool | None, _work("Refuse to run a model.", None, "--cached-only")] = None,
+    dry_run: Annotated[
+        bool | None, _work("Only check the input and plan the splits.", None, "--dry-run")
+    ] = None,
+    part: Annotated[Text, _work("Do one share into the cache; `slurm` reads the job array.", "I/N")] = None,
+    runner: Annotated[Text, _work("Default: local.", "local|ray")] = None,
+    ray_address: Annotated[Text, _work("Of the Ray cluster.", "HOST:PORT")] = None,
+) -> None:
+    """Build a release from recordings and their annotations."""
+    arguments = dict(locals())
+    from packer.building import build
+
+    _report(build(**arguments))
+
+
+def _report(result: "BuildResult") -> None:
+    from packer.cli.show import print_splits
+
+    for rejection in result.rejections[:_SHOWN_REJECTIONS]:
+        print(printable(f"Left out {rejection.id}: {rejection.reason}"))
+    if result.manifest is None or result.run is None:
+        print_table("Plan", ("Split", "Clips"), result.planned.items())
+        print(
+            f"{len(result.rejections):,} left out. Nothing was published: a plain `packer build` does that."
+        )
+        return
+    manifest, run = result.manifest, result.run
+    print_splits(str(result.path), manifest)
+    for split, totals in manifest.splits.items():
+        if not totals.clips:
+            print(f"The {split} split is empty, so the card leaves it out. --ratios or --seed may fill it.")
+    if manifest.rejected:
+        print(f"Clips left out: {manifest.rejected:,}, listed in {result.path / 'rejected.jsonl'}.")
+    for advice in result.advice:
+        print(advice)
+    encoded = f"encoded {run.encoded_clips:,} clips" if run.encoded_clips else "all codes came from the cache"
+    if run.encode_wall_s:
+        encoded += f" at {run.encode_audio_s / run.encode_wall_s:,.1f}x real time"
+    print(f"Built in {run.wall_s:,.1f} s; {encoded}. Next: packer verify {result.path}")
