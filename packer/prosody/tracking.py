@@ -3,12 +3,14 @@
 import os
 from dataclasses import dataclass
 from functools import cache
+from importlib.metadata import version
 from typing import TYPE_CHECKING, Self
 
 import numpy as np
 from isal import isal_zlib
 from numpy.typing import NDArray
 
+from packer.cache import Key, key_of
 from packer.records import Samples, Waveform
 from packer.timebase import SPEECH_RATE, frame_count
 
@@ -51,7 +53,17 @@ class Track:
     @classmethod
     def from_bytes(cls, stored: bytes) -> Self:
         high, low, level = np.frombuffer(isal_zlib.decompress(stored), np.uint8).reshape(3, -1)
-        return cls(high.astype(np.uint16) << 8 | low, level.view(np.int8))
+        return cls(high * np.uint16(256) + low, level.view(np.int8))
+
+
+def track_key(audio_sha256: str) -> Key:
+    """Where the cache keeps a recording's track, whichever command made it."""
+    return key_of("track", PROSODY_VERSION, _library_versions(), audio_sha256)
+
+
+@cache
+def _library_versions() -> list[str]:
+    return [version(library) for library in ("av", "soxr", *LIBRARIES)]  # the first two make the samples
 
 
 def track(speech: Waveform) -> Track:

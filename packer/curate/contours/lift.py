@@ -1,0 +1,144 @@
+"""How much a label shifts the odds of a family, with intervals that allow for shared clips and listeners."""
+
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+from msgspec import Struct
+from numpy.typing import NDArray
+from scipy import sparse, special
+
+from packer.curate.contours.judgments import Judgments
+
+CONFIDENCE = 0.95
+
+_RESAMPLES = 1000
+_BATCH_CELLS = 4_000_000  # bounds the memory of one batch of resamples
+
+Table = NDArray[np.float64]  # [families, labels]
+
+
+class Lift(Struct, frozen=True):
+    """One row of lift.csv. Every rate is over trials."""
+
+    label: str
+    family: int
+    name: str
+    lift: float
+    lift_low: float
+    lift_high: float
+    p_family_given_label: float
+    p_family: float
+    p_label_given_family: float
+    p_label: float
+    trials: int  # with this label, in this family
+    label_trials: int
+    family_trials: int
+
+
+def lifts(judgments: Judgments, family_of: Mapping[str, int], names: Sequence[str], seed: int) -> list[Lift]:
+    """By label, then family. Every judged clip must have a family; a family with no trials gets no rows."""
+    trials = sorted(judgments)
+    labels = sorted(set().union(*judgments.values()))
+    families = sorted({family_of[trial.id] for trial in trials})
+    # A row for each trial. Each family has a column for each label, and a last one for the trial itself.
+    width = len(labels) + 1
+    label_column = {label: column for column, label in enumerate(labels)}
+    family_column = {family: position * width for position, family in enumerate(families)}
+    cells = [
+        (row, family_column[family_of[trial.id]] + column)
+        for row, trial in enumerate(trials)
+        for column in (*map(label_column.__getitem__, judgments[trial]), len(labels))
+    ]
+    by_trial = sparse.csr_array(
+        (np.ones(len(cells)), np.transpose(cells)), shape=(len(trials), len(families) * width)
+    )
+    by_clip = _summed(by_trial, [trial.id for trial in trials])
+    by_listener = _summed(by_trial, [trial.listener for trial in trials])
+
+    counts = by_trial.sum(axis=0).reshape(-1, width)
+    both, family_trials = counts[:, :-1], counts[:, -1:]
+    label_trials = both.sum(axis=0)
+    p_family_given_label, p_family = both / label_trials, family_trials / len(trials)
+    variance, freedom = _crossed_variance(by_trial, by_clip, by_listener, width, np.random.default_rng(seed))
+    label_clips = (by_clip > 0).sum(axis=0).reshape(-1, width)[:, :-1].sum(axis=0)
+    low, high = _interval(p_family_given_label, variance * p_family**2, freedom, label_clips) / p_family
+    return [
+        Lift(
+            label=label,
+            family=family,
+            name=names[family],
+            lift=float(p_family_given_label[row, column] / p_family[row, 0]),
+            lift_low=float(low[row, column]),
+            lift_high=float(high[row, column]),
+            p_family_given_label=float(p_family_given_label[row, column]),
+            p_family=float(p_family[row, 0]),
+            p_label_given_family=float(both[row, column] / family_trials[row, 0]),
+            p_label=float(label_trials[column] / len(trials)),
+            trials=int(both[row, column]),
+            label_trials=int(label_trials[column]),
+            family_trials=int(family_trials[row, 0]),
+        )
+        for column, label in enumerate(labels)
+        for row, family in enumerate(families)
+    ]
+
+
+def _summed(by_trial: sparse.csr_array, owners: list[str]) -> sparse.csr_array:
+    """A row for each owner: the sum of its trials' rows."""
+    row_of = {owner: row for row, owner in enumerate(dict.fromkeys(owners))}
+    rows = [row_of[owner] for owner in owners]
+    return sparse.csr_array((np.ones(len(rows)), (rows, np.arange(len(rows))))) @ by_trial
+
+
+def _crossed_variance(
+    by_trial: sparse.csr_array,
+    by_clip: sparse.csr_array,
+    by_listener: sparse.csr_array,
+    width: int,
+    random: np.random.Generator,
+) -> tuple[Table, Table]:
+    """The variance of each lift over new clips and new listeners, and its degrees of freedom.
+
+    Resampling clips and resampling listeners each pick up the noise of single trials, so that is measured
+    too and taken off once. Resampling both at a time would count it three times, and cover far too often.
+    """
+    trial, clip, listener = (
+        _resampled_variance(by, width, random) for by in (by_trial, by_clip, by_listener)
+    )
+    from_listeners = np.maximum(listener - np.minimum(trial, clip), 0)
+    variance = clip + from_listeners
+    # Satterthwaite: a variance that comes from a few listeners is itself uncertain.
+    doubt = clip**2 / max(by_clip.shape[0] - 1, 1) + from_listeners**2 / max(by_listener.shape[0] - 1, 1)
+    return variance, np.divide(variance**2, doubt, out=np.full_like(doubt, np.inf), where=doubt > 0)
+
+
+def _resampled_variance(by_unit: sparse.csr_array, width: int, random: np.random.Generator) -> Table:
+    """The bootstrap variance of each lift when the rows are drawn with replacement."""
+    units, columns = by_unit.shape
+    moments = np.zeros((3, columns // width, width - 1))  # count, sum and sum of squares
+    batch = max(_BATCH_CELLS // max(units, columns), 1)
+    for done in range(0, _RESAMPLES, batch):
+        draws = random.integers(units, size=(min(batch, _RESAMPLES - done), units))
+        weights = np.stack([np.bincount(draw, minlength=units) for draw in draws])
+        counts = (weights @ by_unit).reshape(len(draws), -1, width)
+        with np.errstate(invalid="ignore"):  # a resample may lack a label or a family
+            shares = counts / counts.sum(axis=1, keepdims=True)
+            excess = shares[..., :-1] / shares[..., -1:] - 1
+        moments += [np.isfinite(excess).sum(0), np.nansum(excess, 0), np.nansum(excess**2, 0)]
+    mean, square = moments[1:] / np.maximum(moments[0], 1)
+    # The bootstrap runs low by (units - 1) / units, which matters with a few listeners.
+    variance: Table = np.maximum(square - mean**2, 0) * units / max(units - 1, 1)
+    return variance
+
+
+def _interval(rate: Table, variance: Table, freedom: Table, clips: NDArray[np.intp]) -> NDArray[np.float64]:
+    """`[2, families, labels]`: Wilson's interval, for as many independent trials as would give this variance.
+
+    A rate of 0 or 1 never varies in a resample; then each clip with the label counts as one trial.
+    """
+    varies = (rate > 0) & (rate < 1) & (variance > 0)
+    trials = np.where(varies, rate * (1 - rate) / np.where(varies, variance, 1), clips)
+    pull = special.stdtrit(freedom, (1 + CONFIDENCE) / 2) ** 2 / trials
+    reach = np.sqrt(pull * rate * (1 - rate) + pull**2 / 4)
+    bounds: NDArray[np.float64] = (rate + pull / 2 + np.stack([-reach, reach])) / (1 + pull)
+    return bounds.clip(0, 1)

@@ -1,0 +1,86 @@
+"""Any input to a contour for each clip. Pitch is tracked on all cores, and kept in the cache."""
+
+import hashlib
+import tempfile
+from collections.abc import Sequence
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+
+from packer import audio, prosody
+from packer.cache import Cache, write_pack
+from packer.curate.contours.shapes import MIN_VOICED_FRAMES, Contour, contour_of
+from packer.curate.output import write_jsonl
+from packer.errors import ClipError, UsageError
+from packer.processes import Mapper, batched
+from packer.progress import progress
+from packer.records import Rejection
+from packer.release import open_release
+from packer.release.folder import is_release
+from packer.sources import Clip, Corpus, Input, read_corpus
+from packer.timebase import SPEECH_RATE
+
+TOO_FEW_VOICED = f"it has fewer than {MIN_VOICED_FRAMES} voiced frames"
+
+_BATCH_CLIPS = 64
+_BATCH_BYTES = 2 << 20
+
+
+def read_clips(source: Path, audio_folder: Path | None, cache: Cache, mapper: Mapper) -> Corpus:
+    if not is_release(source):
+        return read_corpus(Input(source, audio_folder), cache, mapper, keep_sources=False)
+    if audio_folder is None:
+        raise UsageError(f"{source} is a release, which holds no audio. Say where that is with --audio.")
+    rows = open_release(source).index(["id", "audio_sha256"]).rename_columns(["id", "sha256"]).to_pylist()
+    with tempfile.TemporaryDirectory(prefix="packer-") as folder:
+        write_jsonl(manifest := Path(folder, "index.jsonl"), rows)
+        return read_corpus(Input(manifest, audio_folder), cache, mapper, keep_sources=False)
+
+
+def contours_of(
+    clips: Sequence[Clip], cache: Cache, mapper: Mapper
+) -> tuple[dict[str, Contour], list[Rejection]]:
+    """The contours by id, and the clips that have none."""
+    keys = [prosody.track_key(clip.sha256) for clip in clips]
+    # `build` leaves an empty track for audio that it could not decode. Trying again gives the reason.
+    untracked = [clip for clip, at in zip(clips, cache.locate(keys), strict=True) if not (at and at.size)]
+    tasks = batched(untracked, _BATCH_CLIPS, lambda clip: clip.audio.size, _BATCH_BYTES)
+    left_out = []
+    with progress("Tracking pitch", len(untracked)) as advance:
+        for done, faults in mapper(partial(_track_batch, cache.folder), tasks):
+            left_out += faults
+            advance(done)
+    cache.refresh()
+
+    contours = {}
+    faulty = {fault.id for fault in left_out}
+    with progress("Drawing contours", len(clips)) as advance:
+        for clip, stored in zip(clips, cache.read(keys), strict=True):
+            if stored and clip.id not in faulty:
+                if (contour := contour_of(prosody.Track.from_bytes(stored))) is None:
+                    left_out.append(Rejection(clip.id, TOO_FEW_VOICED))
+                else:
+                    contours[clip.id] = contour
+            advance(1)
+    cache.mark_used()
+    return contours, left_out
+
+
+def _track_batch(folder: Path, batch: list[Clip]) -> tuple[int, list[Rejection]]:
+    faults = []
+    with write_pack(folder) as pack:
+        for clip in batch:
+            try:
+                pack.add(prosody.track_key(clip.sha256), _track(clip).to_bytes())
+            except ClipError as error:
+                faults.append(Rejection(clip.id, str(error)))
+    return len(batch), faults
+
+
+def _track(clip: Clip) -> prosody.Track:
+    recording = clip.audio.read()
+    if (found := hashlib.sha256(recording).hexdigest()) != clip.sha256:
+        raise ClipError(f"the SHA-256 of {clip.audio.name} is {found}, not {clip.sha256}")
+    resampler = audio.Resampler(SPEECH_RATE, max_channels=1)
+    return prosody.track(np.concatenate([*map(resampler.feed, audio.stream(recording)), resampler.finish()]))
