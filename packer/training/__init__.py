@@ -1,0 +1,8 @@
+"""From a release to batches for a 13-channel model. Torch is imported only when a batch is made."""
+
+from packer.training.collator import Collator
+from packer.training.layouts import IGNORE, Layouts, labels_of
+from packer.training.prompts import Prompt, PromptStyle
+from packer.training.vocabulary import TokenIds
+
+__all__ = ["IGNORE", "Collator", "Layouts", "Prompt", "PromptStyle", "TokenIds", "labels_of"]

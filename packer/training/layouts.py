@@ -1,0 +1,105 @@
+"""A prompt and its codes as rows of 13 channels: a text token, then one frame's 12 codes."""
+
+from collections.abc import Iterable
+from itertools import groupby
+from typing import Literal
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from packer.errors import DataError
+from packer.records import CODEBOOKS
+from packer.training.prompts import Prompt
+from packer.training.vocabulary import TokenIds, Vocabulary
+
+Layout = Literal["bare", "chat"]
+Rows = NDArray[np.int64]  # [rows, CHANNELS]
+_Part = str | int | Rows  # text, a special token, or finished rows
+
+CHANNELS = 1 + CODEBOOKS
+IGNORE = -100  # the label that gets no loss
+
+_OPENING, _CLOSING = "<user_inst>\n- Reference(s):\n", "\n</user_inst>"
+
+
+class Layouts:
+    """Where text is cut before it is tokenised decides the tokens, so each layout cuts as MOSS-TTS does."""
+
+    def __init__(self, vocabulary: Vocabulary) -> None:
+        self.ids = vocabulary.ids
+        self._encode = vocabulary.encode
+
+    def training(self, prompt: Prompt, codes: ArrayLike, layout: Layout) -> Rows:
+        references: list[_Part] = []
+        for reference in prompt.references:
+            references += ["\n", *self._audio(reference, self.ids.user_slot)]
+        user = [_OPENING, *(references[1:] or ["None"]), _fields(prompt), prompt.text, _CLOSING]
+        target = self._audio(codes, self.ids.assistant_slot)
+        if layout == "chat":
+            user, target = self._turn("user", user), self._turn("assistant", target)
+        return self._rows(_joined([*user, *target]))
+
+    def generation(self, prompt: Prompt) -> Rows:
+        """Ends where the first frame is due. It is wrapped as a chat whatever the training layout was."""
+        references = [part for codes in prompt.references for part in self._audio(codes, self.ids.user_slot)]
+        user = [_OPENING, *(references or ["None"]), _fields(prompt), prompt.text, _CLOSING]
+        return self._rows([*self._turn("user", user), self.ids.im_start, "assistant\n", self.ids.audio_start])
+
+    def _turn(self, role: str, content: Iterable[_Part]) -> list[_Part]:
+        return [self.ids.im_start, f"{role}\n", *content, self.ids.im_end, "\n"]
+
+    def _audio(self, codes: ArrayLike, slot: int) -> list[_Part]:
+        codes = np.asarray(codes)
+        if codes.dtype.kind not in "iu" or codes.shape[1:] != (CODEBOOKS,) or not len(codes):
+            raise DataError(f"its codes are {codes.dtype} {list(codes.shape)}, not integers [T, {CODEBOOKS}]")
+        if codes.min() < 0:
+            raise DataError(f"it has the code {codes.min()}; run `packer verify`")
+        if codes.max() >= self.ids.audio_pad:
+            raise DataError(
+                f"it has the code {codes.max()}, but {self.ids.audio_pad} is the audio pad code, which "
+                "must lie above every code. For a larger codec, such as Mimi, give the collator release= "
+                "or audio_pad_code="
+            )
+        rows = np.empty((len(codes), CHANNELS), np.int64)
+        rows[:, 0], rows[:, 1:] = slot, codes
+        return [self.ids.audio_start, rows, self.ids.audio_end]
+
+    def _rows(self, parts: Iterable[_Part]) -> Rows:
+        blocks = []
+        for part in parts:
+            if not isinstance(part, np.ndarray):
+                tokens = self._encode(part) if isinstance(part, str) else [part]
+                part = np.full((len(tokens), CHANNELS), self.ids.audio_pad, np.int64)
+                part[:, 0] = tokens
+            blocks.append(part)
+        return np.concatenate(blocks)
+
+
+def labels_of(rows: Rows, ids: TokenIds) -> Rows:
+    """Already shifted: row i holds what follows row i, for the T frames and STOP, and IGNORE elsewhere.
+
+    A reference closes with the same token as STOP, so STOP is found by position.
+    """
+    frames = np.flatnonzero(rows[:, 0] == ids.assistant_slot)
+    labels = np.full_like(rows, IGNORE)
+    labels[frames - 1] = rows[frames]
+    labels[frames[-1], 0] = ids.audio_end
+    return labels
+
+
+def _fields(prompt: Prompt) -> str:
+    fields = {
+        "Instruction": prompt.instruction,
+        "Tokens": prompt.tokens,
+        "Quality": None,
+        "Sound Event": None,
+        "Ambient Sound": None,
+        "Language": prompt.language,
+    }
+    return "".join(f"\n- {name}:\n{value}" for name, value in fields.items()) + "\n- Text:\n"
+
+
+def _joined(parts: Iterable[_Part]) -> Iterable[_Part]:
+    for is_text, run in groupby(parts, lambda part: isinstance(part, str)):
+        members = list(run)
+        yield from ["".join(map(str, members))] if is_text else members
