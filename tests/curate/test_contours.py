@@ -162,6 +162,13 @@ def test_rates_are_over_trials_with_several_labels_or_none(tmp_path):
     assert rates == pytest.approx((5 / 3, 2 / 3, 2 / 5, 1, 3 / 5))
 
 
+def test_a_label_given_once_proves_nothing():
+    judgments = {Trial(str(n), "a"): {"common" if n else "rare"} for n in range(60)}
+    rows = lifts(judgments, {str(n): n % 6 for n in range(60)}, NAMES, seed=0)
+    assert max(row.lift for row in rows) == pytest.approx(6)
+    assert all(row.lift_low < 1 < row.lift_high for row in rows)
+
+
 def simulated(seed, chances):
     """300 clips, each heard by 5 of 20 listeners. `chances` gives `[clips, listeners, labels]`."""
     random = np.random.default_rng(seed)

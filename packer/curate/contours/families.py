@@ -21,7 +21,7 @@ _ITERATIONS = 20
 _HALVINGS = 5
 
 _LEVEL_SEMITONES = 0.5  # RMS of a centre
-_MIN_RESEMBLANCE = 0.6  # correlation of a centre with the template that names it
+_MIN_RESEMBLANCE = 0.5  # correlation of a centre with the template that names it
 # Heights at equal steps of time. Each has a name, and another for its mirror image.
 _TEMPLATES = {
     ("steady rise", "steady fall"): (0, 1),
@@ -30,6 +30,7 @@ _TEMPLATES = {
     ("step up", "step down"): (0, 0, 0, 1, 1, 1),
     ("rise-fall", "fall-rise"): (0, 1, 0),
     ("early peak", "early dip"): (0.4, 1, 0.4, 0, 0),
+    ("middle peak", "middle dip"): (0, 0, 1, 0, 0),
     ("late peak", "late dip"): (0, 0, 0.4, 1, 0.4),
     ("rise-fall-rise", "fall-rise-fall"): (0, 1, 0, 1),
     ("two peaks", "two dips"): (0, 1, 0, 1, 0),

@@ -1,5 +1,6 @@
 """What listeners said of the clips: `id, listener, label`, one a row."""
 
+import unicodedata
 from collections import Counter, defaultdict
 from pathlib import Path
 from typing import NamedTuple
@@ -41,7 +42,7 @@ def read_judgments(path: Path) -> Judgments:
             )
         labels = judgments[Trial(clip_id, listener)]
         if label:
-            labels.add(" ".join(label.lower().split()))
+            labels.add(" ".join(unicodedata.normalize("NFKC", label).lower().split()))
     if not any(judgments.values()):
         raise DataError(f"{path} holds no labels. It needs the columns id, listener and label.")
     return dict(judgments)

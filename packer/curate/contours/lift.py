@@ -132,13 +132,12 @@ def _resampled_variance(by_unit: sparse.csr_array, width: int, random: np.random
 
 
 def _interval(rate: Table, variance: Table, freedom: Table, clips: NDArray[np.intp]) -> NDArray[np.float64]:
-    """`[2, families, labels]`: Wilson's interval, for as many independent trials as would give this variance.
-
-    A rate of 0 or 1 never varies in a resample; then each clip with the label counts as one trial.
-    """
+    """`[2, families, labels]`: Jeffreys' interval for as many independent trials as would vary this much."""
+    tail = (1 - CONFIDENCE) / 2
+    widening = (special.stdtrit(freedom, tail) / special.ndtri(tail)) ** 2
     varies = (rate > 0) & (rate < 1) & (variance > 0)
-    trials = np.where(varies, rate * (1 - rate) / np.where(varies, variance, 1), clips)
-    pull = special.stdtrit(freedom, (1 + CONFIDENCE) / 2) ** 2 / trials
-    reach = np.sqrt(pull * rate * (1 - rate) + pull**2 / 4)
-    bounds: NDArray[np.float64] = (rate + pull / 2 + np.stack([-reach, reach])) / (1 + pull)
-    return bounds.clip(0, 1)
+    trials = rate * (1 - rate) / np.where(varies, variance * widening, 1)
+    jeffreys = special.betaincinv(rate * trials + 0.5, (1 - rate) * trials + 0.5, [[[tail]], [[1 - tail]]])
+    # A rate of 0 or 1 is the same in every resample. It gets the exact interval, a clip counting as a trial.
+    edge = tail ** (1 / clips)
+    return np.where(varies, jeffreys, [rate * edge, 1 - (1 - rate) * edge])
