@@ -54,12 +54,15 @@ _TIMBRE = {
 
 # These scales have fixed meanings: a woman among women is no less feminine. (Raw cuts, words from low up.)
 _LADDERS = {
-    "AGEV": ((1.5, 2.5, 3.5, 4.5, 5.5), ("childlike", "adolescent", "young adult", "mature", "older", "elderly")),
+    "AGEV": (
+        (1.5, 2.5, 3.5, 4.5, 5.5),
+        ("childlike", "adolescent", "young adult", "mature", "older", "elderly"),
+    ),
     "GEND": ((2.5, 3.5), ("feminine", "androgynous", "masculine")),
     "CLRT": ((1.5, 2.5, 3.5), ("mumbled", "soft", "clear", "crisp")),
     "RCQL": ((2.5, 3.5, 4.5), ("poor", "fair", "good", "excellent")),
     "BKGN": ((1.5, 2.5, 3.5), ("very noisy", "noisy", "fairly quiet", "clean")),
-}  # fmt: skip
+}
 
 
 def plain_cue(

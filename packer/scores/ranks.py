@@ -17,6 +17,7 @@ from packer.files import atomic_write
 Floats = NDArray[np.float64]
 
 KNOTS = 4096  # an axis with more distinct values is saved to within 1 / KNOTS
+MOSTLY_TIES = 0.5  # an axis with a larger share of its clips on one value cannot ramp
 _MAX_FILE_BYTES = 256 << 20
 
 
@@ -43,10 +44,6 @@ class Distribution(msgspec.Struct, frozen=True):
     def tie_share(self) -> float:
         """The share of clips on the commonest value; 0 if no two are equal."""
         return max(self.equal) / self.clips if max(self.equal) > 1 else 0.0
-
-    @property
-    def mostly_ties(self) -> bool:
-        return self.tie_share > 0.5
 
     def percentile(self, value: float) -> float:
         above = bisect_left(self.values, value)
@@ -110,7 +107,7 @@ def percentiles_in(distribution: Distribution, raw: Floats) -> Floats:
     with np.errstate(divide="ignore", invalid="ignore"):
         share = (raw - values[before]) / (values[above] - values[before])
         between = passed + share * (below[above] - passed)
-    rank = np.select(
+    rank: Floats = np.select(
         [raw == values[above], raw < values[0], raw > values[-1]],
         [below[above] + equal[above] / 2, 0, distribution.clips],
         between,

@@ -1,0 +1,183 @@
+"""`packer mine`."""
+
+import re
+from collections import Counter
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Literal
+
+from typer import Option
+
+from packer.cli.rank import Annotations, AudioFolder, ScoredInput, print_ties
+from packer.cli.tables import print_table, printable
+from packer.errors import UsageError
+
+if TYPE_CHECKING:
+    from packer.curate.mining.results import Mined
+
+_SHOWN_CHAINS = 10
+_RENDERING = "Rendering"
+
+
+def mine(
+    source: ScoredInput,
+    out: Annotated[Path, Option(help="Folder for chains.jsonl and tiers.csv.")],
+    axis: Annotated[
+        str | None, Option(help="The score that must move. Without it, chains are counted for every score.")
+    ] = None,
+    rule: Annotated[
+        Literal["B1", "VN1", "AB2", "PXR"],
+        Option(
+            case_sensitive=False,
+            help="B1: one emotion. VN1: one voice descriptor. AB2: --against moves the other way. "
+            "PXR: the steps are those of --proxy.",
+        ),
+    ] = "B1",
+    against: Annotated[str | None, Option(help="The second score of AB2.")] = None,
+    proxy: Annotated[str | None, Option(help="The stand-in score of PXR.")] = None,
+    direction: Annotated[Literal["up", "down"], Option(help="Which way --axis moves.")] = "up",
+    min_change: Annotated[float, Option(help="T: least move in percentile, first clip to last.")] = 0.20,
+    max_step: Annotated[float, Option(help="The cap: largest move in percentile between neighbours.")] = 0.25,
+    min_raw_change: Annotated[float, Option(help="Least move in raw score, first clip to last.")] = 0.1,
+    length: Annotated[str, Option(help="Clips in a chain, such as 3 or 3-5.")] = "2-5",
+    order: Annotated[
+        Literal["source", "free"], Option(help="Consecutive clips of a track, or any takes of a voice.")
+    ] = "source",
+    ranks: Annotated[
+        Path | None, Option(help="Percentiles from `packer rank`.", show_default="those of INPUT")
+    ] = None,
+    voice: Annotated[str | None, Option(help="Speaker id, for clips that state none.")] = None,
+    clone: Annotated[
+        list[str] | None, Option(help="A cloned voice, which skips the speaker check. May be repeated.")
+    ] = None,
+    overlapping: Annotated[
+        bool, Option("--all", help="Keep every chain, not only the best that share no clip.")
+    ] = False,
+    limit: Annotated[int | None, Option(min=1, help="Keep only so many chains, best first.")] = None,
+    compare: Annotated[
+        Path | None, Option(metavar="INPUT2", help="Scores of a re-rendered copy, under the same ids.")
+    ] = None,
+    annotations: Annotations = None,
+    audio: AudioFolder = None,
+    render: Annotated[
+        bool,
+        Option("--render", help="Join each chain's audio, ready for `build`.", rich_help_panel=_RENDERING),
+    ] = False,
+    language: Annotated[
+        str | None, Option(help="For clips that state none.", rich_help_panel=_RENDERING)
+    ] = None,
+    seed: Annotated[int | None, Option(help="As given to `build`.", rich_help_panel=_RENDERING)] = None,
+    ratios: Annotated[str | None, Option(help="As given to `build`.", rich_help_panel=_RENDERING)] = None,
+    holdout: Annotated[Path | None, Option(help="As given to `build`.", rich_help_panel=_RENDERING)] = None,
+    config: Annotated[
+        Path | None,
+        Option(help="Settings for voice, language, seed, ratios and holdout.", show_default="packer.toml"),
+    ] = None,
+) -> None:
+    """Find chains of clips along which an emotion or a trait of the voice moves steadily."""
+    from packer.curate.mining import mine as mining
+    from packer.curate.mining.rules import Rule
+    from packer.settings import load_settings
+    from packer.sources import Input
+    from packer.sources.lists import read_names
+    from packer.splits import SplitRule
+
+    asked = Rule(
+        rule, axis, against, proxy, direction, min_change, max_step, min_raw_change, _lengths(length)
+    )
+    settings = load_settings(
+        config, voice=voice, language=language, seed=seed, ratios=ratios, holdout=holdout
+    )
+    held_out = read_names(settings.holdout) if render and settings.holdout else frozenset[str]()
+    splits = SplitRule(settings.seed, settings.ratios, held_out) if render else None
+    options = mining.Options(order, ranks, tuple(clone or ()), overlapping, limit, compare, splits)
+    mined = mining.mine(
+        Input(source, audio, annotations, settings.language, settings.voice), out, asked, options
+    )
+
+    _print_tiers(mined)
+    print_ties({name: summary.tie_share for name, summary in mined.axes.items()})
+    if not mined.speakers_checked:
+        print("Speaker match was not measured: the input has no embeddings.")
+    if axis is None:
+        print(printable(f"Wrote {out / 'tiers.csv'}. Add --axis NAME to get the chains of one score."))
+        return
+    _print_chains(mined, out)
+    if mined.comparison:
+        print_table(
+            f"In the copy, medians (see {out / 'compare.jsonl'})",
+            ("chains scored", "share of the move left", "cos neighbours", "cos first clip"),
+            [[getattr(mined.comparison, name) for name in mined.comparison.__struct_fields__]],
+        )
+    if render:
+        _print_rendered(mined, out)
+
+
+def _lengths(typed: str) -> tuple[int, ...]:
+    if not (match := re.fullmatch(r"\s*(\d)\s*(?:[-–]\s*(\d)\s*)?", typed)):
+        raise UsageError(f"--length is {typed!r}; give 2 to 5 clips, such as 3 or 2-5.")
+    return tuple(range(int(match[1]), int(match[2] or match[1]) + 1))
+
+
+def _print_tiers(mined: "Mined") -> None:
+    from packer.curate.mining.rules import TIERS
+
+    rule = mined.rule
+    title = f"{rule.name} chains {rule.direction}, {mined.order} order, among {mined.clips:,} clips"
+    if rule.axis is None:
+        totals = {
+            name: list(map(sum, zip(*s.tally.tiers.values(), strict=True))) for name, s in mined.axes.items()
+        }
+        columns = ("axis", *(f"T {tier:.2f}" for tier in TIERS[::2]))
+        print_table(title, columns, ((name, *counts[::2]) for name, counts in totals.items()))
+        return
+    tiers = mined.axes[rule.axis].tally.tiers
+    print_table(
+        f"{rule.axis}: {title}",
+        ("T", *(f"{length} clips" for length in tiers)),
+        (
+            (tier, *(tiers[k][n] if rule.possible(tier, k) else None for k in tiers))
+            for n, tier in enumerate(TIERS)
+        ),
+    )
+    print(f"T is the least move in percentile. A dash is out of reach in steps of {rule.max_step:.2f}.")
+
+
+def _print_chains(mined: "Mined", out: Path) -> None:
+    rule = mined.rule
+    if not mined.chains:
+        print(
+            f"No chain moves by {rule.min_change:.2f}, and by {rule.min_raw_change:g} in raw score, "
+            f"in steps of at most {rule.max_step:.2f}. "
+            "Lower --min-change or --min-raw-change, or raise --max-step"
+            + (", or try --order free." if mined.order == "source" else ".")
+        )
+        return
+    print_table(
+        "Best chains",
+        ("change", "percentiles", "cos neighbours", "cos first clip", "clips"),
+        (
+            (
+                c.change,
+                " ".join(f"{p:.2f}" for p in c.percentiles),
+                c.min_cos_consec,
+                c.min_cos_anchor,
+                ", ".join(c.clips),
+            )
+            for c in (card.chain for card in mined.cards[:_SHOWN_CHAINS])
+        ),
+    )
+    qualifying = mined.axes[str(rule.axis)].tally.qualifying
+    print(printable(f"Kept {mined.chains:,} of {qualifying:,} chains in {out / 'chains.jsonl'}."))
+
+
+def _print_rendered(mined: "Mined", out: Path) -> None:
+    import shlex
+
+    if mined.not_rendered:
+        reasons = Counter(mined.not_rendered.values()).most_common(_SHOWN_CHAINS)
+        print_table(
+            f"Left out of the rendering (see {out / 'not-rendered.jsonl'})", ("reason", "chains"), reasons
+        )
+    print(f"Rendered {mined.rendered:,} of {mined.chains:,} chains.")
+    if mined.rendered:
+        print(printable(f"Next: packer build {shlex.quote(str(out / 'clips.jsonl'))} --out chains-release"))

@@ -1,0 +1,1 @@
+"""Chains of clips along which a score moves steadily."""

@@ -1,0 +1,60 @@
+"""`packer rank`: fitting the table of percentiles that `build` and `mine` take."""
+
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import NamedTuple, TypeVar
+
+import psutil
+
+from packer.curate.table import ScoreTable, read_scores
+from packer.errors import DataError, UsageError
+from packer.hardware import usable_cores
+from packer.progress import progress
+from packer.scores.ranks import Distribution, fit, load_ranks, save_ranks
+from packer.sources import Input
+
+Result = TypeVar("Result")
+
+_WORKING_BYTES_A_ROW = 128  # while one axis is ranked and searched
+
+
+class Ranking(NamedTuple):
+    clips: int
+    scores: dict[str, Distribution]
+
+
+def rank(source: Input, out: Path, columns: Sequence[str] = ()) -> Ranking:
+    """Rank every score and measurement of the input, and the other `columns` named, and save the table."""
+    if out.exists():
+        try:
+            load_ranks(out)
+        except UsageError:
+            raise UsageError(f"--out {out} exists and is not a table of ranks. Name a new file.") from None
+    table = read_scores(source, columns)
+    axes = list(dict.fromkeys([*table.axes, *map(table.resolve, columns)]))
+    fitted = each_axis(table, axes, "Ranking", lambda axis: fit(table.raw(axis)))
+    scores = {axis: distribution for axis, distribution in fitted.items() if distribution}
+    if not scores:
+        raise DataError(
+            f"{source.path} holds no scores. Give a `scores` object, or columns such as Anger or "
+            "vn_TEMP_reg; name any other column of numbers with --axis."
+        )
+    save_ranks(out, scores)
+    return Ranking(table.rows, scores)
+
+
+def each_axis(
+    table: ScoreTable, axes: Sequence[str], label: str, work: Callable[[str], Result]
+) -> dict[str, Result]:
+    """On as many threads as cores and memory allow: Arrow and NumPy release the interpreter lock."""
+    fitting = psutil.virtual_memory().available // (2 * _WORKING_BYTES_A_ROW * table.rows)
+    results = {}
+    with (
+        ThreadPoolExecutor(max(1, min(usable_cores(), fitting))) as pool,
+        progress(label, len(axes), "axes") as advance,
+    ):
+        for axis, result in zip(axes, pool.map(work, axes), strict=True):
+            results[axis] = result
+            advance(1)
+    return results
