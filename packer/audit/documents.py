@@ -1,0 +1,153 @@
+"""The small files of a release: manifest, lock, rejections and run, and what else lies in its folders."""
+
+import hashlib
+import os
+from collections import Counter
+from contextlib import suppress
+from pathlib import Path
+
+from msgspec.structs import asdict
+
+from packer.audit.clips import Clips
+from packer.audit.findings import Fault, Findings, shown
+from packer.audit.opening import open_inside, parse, read_inside, size_of
+from packer.audit.shards import ShardPair
+from packer.audit.tars import check_hash, check_size
+from packer.limits import MAX_JSON_FILE_BYTES, MAX_RECORD_BYTES
+from packer.records import CODEBOOKS, SPLITS, CodecSpec, Rejection
+from packer.release import format as fmt
+from packer.splits import group_of
+
+# Family, sample rate, channels, samples a frame and codebook size.
+_CONTRACTS = {"moss-v2": ("moss", 48_000, 2, 3840, 1024), "mimi": ("mimi", 24_000, 1, 1920, 2048)}
+_SUMMED = ("frames", "samples", "words", "events")
+
+
+def read_manifest(root: Path, findings: Findings) -> fmt.Manifest | None:
+    """None where it is too damaged for the audit to go on."""
+    try:
+        manifest = parse(read_inside(root, fmt.MANIFEST), "manifest", fmt.Manifest, fmt.MANIFEST)
+        _check_codec(manifest.codec)
+    except Fault as fault:
+        fault.report(findings)
+        return None
+    if manifest.pilot:
+        findings.add("pilot", "This is a pilot: --limit kept only part of the input.")
+    if manifest.codec.name == "custom":
+        findings.add("custom-codec", f"The codec is no pinned one; its SHA-256 is {manifest.codec.sha256}.")
+    return manifest
+
+
+def _check_codec(spec: CodecSpec) -> None:
+    contract = (spec.family, spec.sample_rate, spec.channels, spec.frame_samples, spec.codebook_size)
+    possible = spec.codebooks == CODEBOOKS and all(0 < number < 1 << 20 for number in contract[1:])
+    if not possible or (spec.name != "custom" and contract != _CONTRACTS.get(spec.name)):
+        raise Fault(
+            "manifest", f"The manifest's contract is not that of the codec {shown(spec.name)}: {spec}."
+        )
+
+
+def shard_pairs(manifest: fmt.Manifest, findings: Findings) -> list[ShardPair]:
+    """In the order of the index."""
+    for path, count in Counter(shard.path for shard in manifest.shards).items():
+        if count > 1:
+            findings.add("manifest", f"The manifest lists {path} {count} times.", found=count)
+    shards = {shard.path: shard for shard in manifest.shards}
+    for shard in shards.values():
+        kind, _, rest = shard.path.partition("/")
+        if not rest.startswith(f"{shard.split}/{shard.split}-") or shard.split not in manifest.splits:
+            findings.add(
+                "manifest", f"{shard.path} is listed as {shard.split}, which it is not or was not built."
+            )
+        if (partner := f"{'sidecars' if kind == 'data' else 'data'}/{rest}") not in shards:
+            findings.add("manifest", f"The manifest lists {shard.path}, but not {partner}.")
+    data = [shard for shard in shards.values() if shard.path.startswith("data/")]
+    data.sort(key=lambda shard: (SPLITS.index(shard.split), len(shard.path), shard.path))
+    return [ShardPair(shard, shards.get(fmt.sidecar_shard_of(shard.path))) for shard in data]
+
+
+def check_files(root: Path, manifest: fmt.Manifest, findings: Findings) -> None:
+    """All but the shards' contents. The three sealed files are reported missing where they are read."""
+    for name in (fmt.LOCK, fmt.INDEX, fmt.REJECTED):
+        if name not in manifest.files:
+            findings.add("manifest", f"The manifest has no digest of {name}.")
+    for name, digest in manifest.files.items():
+        with suppress(Fault), open_inside(root, name) as file:
+            check_size(name, size := size_of(file), digest.size, findings)
+            if size == digest.size <= MAX_JSON_FILE_BYTES:
+                found = hashlib.file_digest(file, "sha256").hexdigest()  # type: ignore[arg-type]
+                check_hash(name, found, digest.sha256, findings)
+    with findings.catching():
+        open_inside(root, f"{fmt.LICENSES}/CREDITS.md").close()
+    if os.path.lexists(root / fmt.RUN):  # a mirror may leave out the one file that two builds do not share
+        with findings.catching():
+            parse(read_inside(root, fmt.RUN), "run", fmt.Run, fmt.RUN)
+
+    listed = {shard.path for shard in manifest.shards}
+    for top in (root / "data", root / "sidecars"):
+        for folder, folders, files in () if top.is_symlink() else os.walk(top):
+            folders.sort()
+            for path in (Path(folder, name) for name in sorted([*files, *folders])):
+                name = path.relative_to(root).as_posix()
+                if ".tar" in path.suffixes and not path.name.startswith(".") and name not in listed:
+                    findings.add("file-stray", f"{name} is not in the manifest, but a glob would load it.")
+
+
+def read_lock(root: Path, manifest: fmt.Manifest, findings: Findings) -> fmt.Lock | None:
+    with findings.catching():
+        lock = parse(read_inside(root, fmt.LOCK), "export-lock", fmt.Lock, fmt.LOCK)
+        spec, model = manifest.codec, lock.models.get(manifest.codec.name)
+        pinned = (model.repository, model.revision) if model else None
+        for agrees, what in (
+            (lock.codec == spec, "the codec"),
+            (spec.name == "custom" or pinned == (spec.repository, spec.revision), "the codec's revision"),
+            (lock.instruction_format == manifest.instruction_format, "the instruction format"),
+            ((lock.settings.limit is not None) == manifest.pilot, "whether this is a pilot"),
+        ):
+            if not agrees:
+                findings.add("lock", f"The lock and the manifest disagree on {what}.")
+        if min(ratios := lock.settings.ratios) < 0 or not 1e-12 < sum(ratios) < 1e12:
+            raise Fault("lock", f"The lock's ratios, {ratios}, are not shares.")
+        return lock
+    return None
+
+
+def read_rejected(root: Path, manifest: fmt.Manifest, clips: Clips, findings: Findings) -> set[str] | None:
+    """The ids that were left out."""
+    with findings.catching(), open_inside(root, fmt.REJECTED) as file:
+        ids, count = set(), 0
+        while line := file.readline(MAX_RECORD_BYTES):
+            count += 1
+            ids.add(parse(line, "rejected", Rejection, f"Line {count} of {fmt.REJECTED}").id)
+        if count != manifest.rejected:
+            message = f"{fmt.REJECTED} lists {count:,} clips; the manifest says {manifest.rejected:,}."
+            findings.add("rejected", message, found=count, expected=manifest.rejected)
+        for (clip,) in clips.rows("id") if ids else ():
+            if clip in ids:
+                findings.add("rejected", "It is packed, and also listed as rejected.", clip)
+        return ids
+    return None
+
+
+def check_totals(manifest: fmt.Manifest, clips: Clips, findings: Findings) -> None:
+    """Counted again from the shards, without the writer's code."""
+    if not clips.whole:
+        return
+    sums: dict[str, Counter[str]] = {name: Counter() for name in (*SPLITS, "all")}
+    groups: dict[str, set[str]] = {name: set() for name in sums}
+    for split, subset, scenario, *numbers in clips.rows("split", "subset", "scenario", *_SUMMED):
+        groups[split].add(group_of(subset, scenario))
+        counter = sums[split]
+        counter["clips"] += 1
+        for name, number in zip(_SUMMED, numbers, strict=True):
+            counter[name] += number or 0
+    for split in SPLITS:
+        sums["all"].update(sums[split])
+        groups["all"] |= groups[split]
+    unknown = {name for name in _SUMMED if clips.table[name].null_count}
+    for part, totals in (*manifest.splits.items(), ("all", manifest.totals)):
+        sums[part]["scenarios"] = len(groups[part])
+        for name, stated in asdict(totals).items():
+            if (found := sums[part][name]) != stated and name not in unknown:
+                message = f"The shards hold {found:,} {name} in {part}; the manifest says {stated:,}."
+                findings.add("manifest-totals", message, found=found, expected=stated)

@@ -1,0 +1,131 @@
+"""A clip's printed instruction against its record, and against the timed words and events of its sidecar."""
+
+from collections.abc import Iterator
+from itertools import accumulate, pairwise, zip_longest
+
+from packer.audit.findings import Findings, shown
+from packer.audit.grammar import GrammarError, Instruction, PrintedLine, parse_instruction
+from packer.records import Event, Word
+from packer.release import format as fmt
+
+SUM_SLACK_S = 0.015
+_TIME_SLACK_S = 0.021  # a printed time is rounded, and so is the sum that leads up to it
+_STOCK_CUES = ("delivery unspecified", "overlapping non-speech vocal events")
+
+# Words a second. Fast speech reaches about 6, and a script without spaces may count syllables.
+_FASTEST, _SLOWEST = 9.0, 0.2
+_WORDS_FOR_A_RATE = 8
+
+
+def check_instruction(record: fmt.ClipRecord, findings: Findings) -> Instruction | None:
+    """All that the training shard can show by itself."""
+    try:
+        printed = parse_instruction(record.instruction)
+    except GrammarError as error:
+        findings.add("instruction-grammar", f"The instruction is malformed: {error}.", record.id)
+        return None
+    if record.text != printed.script:
+        findings.add("instruction-text", "`text` is not the instruction's SCRIPT.", record.id)
+    if abs((sum_s := printed.duration_s) - record.duration_s) > SUM_SLACK_S:
+        message = f"The script adds up to {sum_s:.2f} s, but the clip lasts {record.duration_s:.3f} s."
+        findings.add("instruction-sum", message, record.id, found=sum_s, expected=record.duration_s)
+    words = printed.words
+    if " ".join(words) != record.transcript:
+        _report_words(words, record.transcript.split(" "), "transcript", record.id, findings)
+    if record.asr_empty != (not words):
+        message = f"`asr_empty` is {str(record.asr_empty).lower()}, but the script has {len(words)} words."
+        findings.add("record", message, record.id, words=len(words))
+    if words:
+        _check_word_rate(printed, len(words), record, findings)
+    else:
+        findings.add("asr-empty", "The clip has no words.", record.id)
+    return printed
+
+
+def check_against_sidecar(
+    printed: Instruction, head: fmt.SidecarHead, record: fmt.ClipRecord, findings: Findings
+) -> None:
+    if fault := next(_time_faults(head, record.duration_s), None):
+        findings.add("sidecar-times", f"In the sidecar, {fault}.", record.id)
+    # A timed word may hold a space, as "New York" does.
+    timed = [word for word in head.words for _ in range(word.text.count(" ") + 1)]
+    words, expected = printed.words, " ".join([word.text for word in head.words]).split()
+    if words != expected or len(words) != len(timed):
+        _report_words(words, expected, "sidecar", record.id, findings)
+    elif not fault and (misplaced := next(_misplaced(printed, timed, head.events), None)):
+        findings.add("instruction-timing", misplaced, record.id)
+    _check_events(printed, head.events, record.id, findings)
+
+    cues = {" ".join((s.cue or "").replace("(", "").replace(")", "").split()) for s in head.sentences}
+    for line in printed.lines:
+        if line.cue and line.cue not in cues and line.cue not in _STOCK_CUES:
+            findings.add("instruction-cues", f"No sentence has the cue {shown(line.cue)}.", record.id)
+            break
+
+
+def spans(printed: Instruction) -> Iterator[tuple[PrintedLine, float, float]]:
+    """Each line, with the seconds at which it starts and ends."""
+    ends = accumulate(line.hundredths for line in printed.lines)
+    for line, end in zip(printed.lines, ends, strict=True):
+        yield line, (end - line.hundredths) / 100, end / 100
+
+
+def _report_words(found: list[str], expected: list[str], other: str, clip: str, findings: Findings) -> None:
+    message = f"The script and the {other} space their words differently."
+    for number, (word, wanted) in enumerate(zip_longest(found, expected), 1):
+        if word != wanted:
+            message = f"Word {number} is {shown(word)} in the script, but {shown(wanted)} in the {other}."
+            break
+    findings.add("instruction-words", message, clip, found=len(found), expected=len(expected))
+
+
+def _check_word_rate(printed: Instruction, words: int, record: fmt.ClipRecord, findings: Findings) -> None:
+    speech_s = sum(line.hundredths for line in printed.lines if line.words) / 100
+    too_fast = words >= _WORDS_FOR_A_RATE and words > _FASTEST * speech_s
+    if too_fast or words + 1 < _SLOWEST * record.duration_s:
+        seconds = speech_s if too_fast else record.duration_s
+        message = f"{words} words in {seconds:.2f} s is implausibly {'fast' if too_fast else 'sparse'}."
+        findings.add("word-rate", message, record.id, words=words, seconds=seconds)
+
+
+def _time_faults(head: fmt.SidecarHead, duration_s: float) -> Iterator[str]:
+    for name, items in (("word", head.words), ("sentence", head.sentences), ("event", head.events)):
+        for item in items:
+            if not 0 <= item.start <= item.end <= duration_s:
+                yield f"a {name} runs from {item.start} s to {item.end} s of {duration_s:.3f} s"
+    for word, following in pairwise(head.words):
+        if following.start < word.start:
+            yield f"{shown(following.text)} starts before the word ahead of it"
+
+
+def _misplaced(printed: Instruction, words: list[Word], events: tuple[Event, ...]) -> Iterator[str]:
+    """Durations can add up and still put the words in the wrong place."""
+    # Lines cannot hold words that overlap, and a word of no length joins the line before it.
+    in_turn = all(a.end <= b.start + _TIME_SLACK_S / 2 or a is b for a, b in pairwise(words))
+    alone = {(event.text, round(event.start * 100)) for event in events}
+    first = 0
+    for line, start, end in spans(printed):
+        for word in words[first : first + len(line.words)] if in_turn else ():
+            if word.start < word.end and (
+                word.start < start - _TIME_SLACK_S or word.end > end + _TIME_SLACK_S
+            ):
+                yield (
+                    f"{shown(word.text)} is said from {word.start:.2f} s to {word.end:.2f} s, "
+                    f"but its line runs from {start:.2f} s to {end:.2f} s."
+                )
+        first += len(line.words)
+        if line.kind == "burst":
+            text = line.bursts[0].text
+            if not any((text, round(start * 100) + step) in alone for step in range(-2, 3)):
+                yield f"The burst {shown(text)} is printed at {start:.2f} s, where no such event starts."
+
+
+def _check_events(printed: Instruction, events: tuple[Event, ...], clip: str, findings: Findings) -> None:
+    found = sorted((burst.text, burst.hundredths / 100) for burst in printed.bursts)
+    expected = sorted((event.text, event.end - event.start) for event in events)
+    for one, other in zip_longest(found, expected):
+        if not one or not other or one[0] != other[0] or abs(one[1] - other[1]) > SUM_SLACK_S:
+            script, sidecar = (f"{shown(x[0])} of {x[1]:.2f} s" if x else "no more" for x in (one, other))
+            message = f"The events differ: the script has {script} where the sidecar has {sidecar}."
+            findings.add("instruction-events", message, clip, found=len(found), expected=len(expected))
+            return

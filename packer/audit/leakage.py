@@ -1,0 +1,103 @@
+"""Whether the splits are apart, as the lock says they were made, and each fit for its purpose."""
+
+from collections import Counter
+from collections.abc import Iterable
+
+from packer.audit.clips import Clips
+from packer.audit.findings import Findings, shown
+from packer.records import SPLITS
+from packer.release import format as fmt
+from packer.splits import SplitRule, group_of
+
+_MISSED_CLIPS = 2  # a voice or language is missed in a held-out split if its share would be so many clips
+_NAMED = 5
+
+
+def split_rule(lock: fmt.Lock) -> SplitRule:
+    return SplitRule(lock.settings.seed, lock.settings.ratios, frozenset(lock.settings.holdout))
+
+
+def check_leakage(clips: Clips, findings: Findings) -> None:
+    ids, splits = (clips.table[name].to_pylist() for name in ("id", "split"))
+    groups = [group_of(*row) for row in clips.rows("subset", "scenario")]
+    audio = clips.table["audio_sha256"].to_pylist()
+    for check, what, names in (("leak-scenario", "scenario", groups), ("leak-audio", "audio", audio)):
+        for row, first in _repeats(names):
+            if splits[row] != splits[first]:
+                message = (
+                    f"It is in {splits[row]}, but its {what}, {shown(names[row])}, is also that of "
+                    f"{shown(ids[first])}, in {splits[first]}."
+                )
+                findings.add(check, message, ids[row])
+    for row, first in _repeats(ids):
+        shards = (clips.value("shard", number) for number in (first, row))
+        findings.add("duplicate-id", "It is in {} and again in {}.".format(*shards), ids[row])
+    for row, first in _repeats(clips.table["codes_xxh3"].to_pylist()):
+        if audio[row] != audio[first] and not clips.value("asr_empty", row):
+            message = (
+                f"It is in {splits[row]}, with the very codes of {shown(ids[first])}, in {splits[first]}, "
+                "which was made from another file."
+            )
+            findings.add("same-codes", message, ids[row])
+
+    rows = {clip: row for row, clip in enumerate(ids)}
+    voices = clips.table["voice"].to_pylist()
+    for row, (reference,) in enumerate(clips.rows("reference_id")):
+        if reference is None:
+            continue
+        other, opening = rows.get(reference), f"Its reference, {shown(reference)},"
+        if other is None:
+            if clips.whole:
+                findings.add("reference", f"{opening} is not in the release.", ids[row])
+        elif splits[other] != splits[row]:
+            findings.add("leak-reference", f"{opening} is in {splits[other]}, not {splits[row]}.", ids[row])
+        elif not voices[row] or voices[other] != voices[row]:
+            findings.add("reference", f"{opening} is not known to have its voice.", ids[row])
+        elif groups[other] == groups[row] or audio[other] == audio[row]:
+            findings.add("reference", f"{opening} has its own scenario or audio.", ids[row])
+
+
+def _repeats(names: Iterable[str]) -> Iterable[tuple[int, int]]:
+    """Each row whose name came before, with the first row of that name."""
+    firsts: dict[str, int] = {}
+    return ((row, first) for row, name in enumerate(names) if (first := firsts.setdefault(name, row)) != row)
+
+
+def check_assignment(
+    clips: Clips, split_sources: list[str | None], lock: fmt.Lock, findings: Findings
+) -> None:
+    rule = split_rule(lock)
+    rows = clips.rows("id", "split", "subset", "scenario")
+    for (clip, split, subset, scenario), source in zip(rows, split_sources, strict=True):
+        group = group_of(subset, scenario)
+        if group in rule.holdout:
+            if split != "test":
+                findings.add("split-holdout", f"It is in {split}, but {shown(group)} is held out.", clip)
+        elif source == "holdout":
+            findings.add("split-holdout", f"It is marked as held out, but {shown(group)} is not.", clip)
+        elif source == "seeded" and (seeded := rule.split_of(group)) != split:
+            message = f"It is in {split}, but the seed {rule.seed} puts {shown(group)} in {seeded}."
+            findings.add("split-seed", message, clip)
+
+
+def check_coverage(clips: Clips, manifest: fmt.Manifest, lock: fmt.Lock | None, findings: Findings) -> None:
+    if not clips.whole:
+        return
+    sizes = Counter(split for (split,) in clips.rows("split"))
+    for split, ratio in zip(SPLITS, lock.settings.ratios if lock else (1, 1, 1), strict=True):
+        if split in manifest.splits and ratio and not sizes[split]:
+            findings.add("split-empty", f"The {split} split has no clips.")
+    for column in ("voice", "language"):
+        present = set(clips.rows(column, "split"))
+        counts = Counter(value for (value,) in clips.rows(column) if value)
+        for split, size in sizes.items():
+            absent = [
+                value
+                for value, count in counts.most_common()
+                if (value, split) not in present
+                and (split == "train" or count * size >= _MISSED_CLIPS * len(clips))
+            ]
+            if absent:
+                names = ", ".join(map(shown, absent[:_NAMED])) + (", …" if len(absent) > _NAMED else "")
+                message = f"{len(absent):,} of {len(counts):,} {column}s have no clip in {split}: {names}."
+                findings.add(f"{column}-absent", message, absent=len(absent), of=len(counts))

@@ -1,0 +1,189 @@
+"""One worker's task: a training shard and its sidecar shard, read side by side."""
+
+from collections.abc import Iterator
+from itertools import groupby, islice
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+from msgspec import Struct
+from msgspec.structs import asdict
+from xxhash import xxh3_64_digest, xxh3_64_hexdigest
+
+from packer.audit.codes import check_length, check_not_stuck, read_codes
+from packer.audit.findings import Fault, Findings, shown
+from packer.audit.grammar import Instruction
+from packer.audit.instructions import check_against_sidecar, check_instruction
+from packer.audit.opening import parse
+from packer.audit.sidecars import read_sidecar, timed_digest
+from packer.audit.similar import sketch
+from packer.audit.tars import Member, ShardReader
+from packer.limits import MAX_ID_CHARS, MAX_RECORD_BYTES, MAX_SIDECAR_BYTES
+from packer.processes import batched
+from packer.records import CodecSpec
+from packer.release import format as fmt
+from packer.release.schemas import index_schema
+
+# A row for each clip found in the shards: what its row of the index should say, and digests for later checks.
+# What comes from the sidecar is null where that could not be read.
+CLIPS_SCHEMA = pa.schema(
+    [
+        *(field for field in index_schema() if field.name != "split_source"),
+        *((name, pa.binary()) for name in ("sketch", "records", "caption", "timed_words", "timed_events")),
+    ]
+)
+_ROWS_A_BATCH = 2048
+
+
+class ShardPair(Struct, frozen=True):
+    data: fmt.Shard
+    sidecars: fmt.Shard | None
+
+
+class PairResult(Struct):
+    clips: pa.Table
+    whole: bool  # every clip was read, so what is not in `clips` is not in the shard
+    findings: Findings
+
+
+def audit_pair(root: Path, spec: CodecSpec, pair: ShardPair) -> PairResult:
+    audit = _PairAudit(root, spec, pair)
+    batches = [
+        pa.RecordBatch.from_pylist(rows, CLIPS_SCHEMA) for rows in batched(audit.rows(), _ROWS_A_BATCH)
+    ]
+    return PairResult(pa.Table.from_batches(batches, CLIPS_SCHEMA), audit.whole, audit.findings)
+
+
+class _PairAudit:
+    def __init__(self, root: Path, spec: CodecSpec, pair: ShardPair) -> None:
+        self.findings = Findings()
+        self.whole = True
+        self._spec, self._shard = spec, pair.data
+        self._data = ShardReader(root, pair.data, MAX_RECORD_BYTES, self.findings)
+        self._sidecars = _Sidecars(root, pair.sidecars, self.findings)
+
+    def rows(self) -> Iterator[dict[str, Any]]:
+        path, findings = self._shard.path, self.findings
+        previous, count = "", 0
+        for key, group in groupby(self._data, lambda member: member.key):
+            members = list(islice(group, 3))
+            count += 1
+            try:
+                if [member.kind for member in members] != [fmt.CODES_MEMBER, fmt.RECORD_MEMBER]:
+                    names = ", ".join(shown(f"{key}.{member.kind}") for member in members)
+                    raise Fault("shard-members", f"{path} has {names} in place of a clip's codes and record.")
+                if key <= previous:
+                    findings.add("shard-members", f"In {path}, {shown(key)} is out of order.")
+                previous = key
+                yield self._row(*members)
+            except Fault as fault:
+                fault.report(findings)
+                self._sidecars.take(key, None)
+                self.whole = False
+        self.whole &= self._data.whole
+        self._sidecars.finish(self._data.whole)
+        if self._data.whole:
+            _check_count(self._shard, count, findings)
+
+    def _row(self, npy: Member, json: Member) -> dict[str, Any]:
+        shard, findings = self._shard, self.findings
+        where = f"{shown(f'{json.key}.json')} in {shard.path}"
+        record = parse(json.content, "record", fmt.ClipRecord, where)
+        if len(record.id) > MAX_ID_CHARS or fmt.clip_key(record.id) != json.key:
+            raise Fault("record", f"{where} has the id {shown(record.id)}, which does not give that key.")
+        if record.split != shard.split:
+            findings.add("record", f"Its record says {record.split}, but it is in {shard.path}.", record.id)
+        check_length(record, self._spec, findings)
+        printed = check_instruction(record, findings)
+        try:
+            codes = read_codes(npy.content, record.frames, self._spec)
+            if printed:
+                check_not_stuck(codes, printed, self._spec, record.id, findings)
+        except Fault as fault:
+            fault.report(findings, record.id)
+
+        return {
+            **asdict(record),
+            "split": shard.split,  # where a loader finds it, whatever it says
+            "key": json.key,
+            "shard": shard.path,
+            "prompt_bytes": len((record.instruction + record.text).encode()),
+            "sketch": sketch(record.transcript),
+            "caption": xxh3_64_digest(printed.caption.encode()) if printed else None,
+            **_place("codes", npy),
+            **_place("record", json),
+            **self._from_sidecar(json.key, record, printed),
+        }
+
+    def _from_sidecar(self, key: str, record: fmt.ClipRecord, printed: Instruction | None) -> dict[str, Any]:
+        if (member := self._sidecars.take(key, record.id)) is None:
+            return {}
+        try:
+            head, records = read_sidecar(member.content)
+        except Fault as fault:
+            fault.report(self.findings, record.id)
+            return _place("sidecar", member)
+        if printed:
+            check_against_sidecar(printed, head, record, self.findings)
+        return {
+            **_place("sidecar", member),
+            "words": len(head.words),
+            "events": len(head.events),
+            "records": records,
+            "timed_words": timed_digest(head.words, record.duration_s),
+            "timed_events": timed_digest(head.events, record.duration_s),
+        }
+
+
+class _Sidecars:
+    """Both shards are ordered by key, so one that is lost or added does not put the others out of step."""
+
+    def __init__(self, root: Path, shard: fmt.Shard | None, findings: Findings) -> None:
+        self._shard, self._findings = shard, findings
+        self._reader = shard and ShardReader(root, shard, MAX_SIDECAR_BYTES, findings)
+        self._members = iter(self._reader or ())
+        self._count = 0
+        self._next: Member | None = None
+        self._advance()
+
+    def take(self, key: str, clip: str | None) -> Member | None:
+        while self._next and (self._next.key < key or self._next.kind != fmt.SIDECAR_MEMBER):
+            self._report_extra(self._advance())
+        if self._next and self._next.key == key:
+            return self._advance()
+        if clip and self._shard and self._reader and (self._next or self._reader.whole):
+            self._findings.add(
+                "sidecar-members", f"Its sidecar is not in its place in {self._shard.path}.", clip
+            )
+        return None
+
+    def finish(self, expect_no_more: bool) -> None:
+        while member := self._advance():
+            if expect_no_more:
+                self._report_extra(member)
+        if self._shard and self._reader and self._reader.whole:
+            _check_count(self._shard, self._count, self._findings)
+
+    def _advance(self) -> Member | None:
+        member, self._next = self._next, next(self._members, None)
+        self._count += member is not None
+        return member
+
+    def _report_extra(self, member: Member | None) -> None:
+        if member and self._shard:
+            name = shown(f"{member.key}.{member.kind}")
+            self._findings.add("sidecar-members", f"{name} in {self._shard.path} matches no clip there.")
+
+
+def _place(column: str, member: Member) -> dict[str, int | str]:
+    return {
+        f"{column}_offset": member.offset,
+        f"{column}_size": len(member.content),
+        f"{column}_xxh3": xxh3_64_hexdigest(member.content),
+    }
+
+
+def _check_count(shard: fmt.Shard, count: int, findings: Findings) -> None:
+    if count != shard.count:
+        message = f"{shard.path} holds {count:,} clips; the manifest says {shard.count:,}."
+        findings.add("shard-count", message, found=count, expected=shard.count)
