@@ -23,7 +23,7 @@ LANGUAGES = frozenset({
 _PASSES_S = (PIECE_S, PIECE_S / 2, PIECE_S / 4)  # what was missed is tried again in ever shorter pieces
 _LAUGHTER = re.compile(r"[aeo]?h+|a?(h[aeiou]){2,}h?|hah?")
 
-Transcribe = Callable[[Sequence[Piece]], list[list[Word]]]
+Transcribe = Callable[[Sequence[Piece], Callable[[Piece], None]], list[list[Word]]]
 
 
 class _Hearing:
@@ -45,7 +45,7 @@ class _Hearing:
         return pieces
 
     def add(self, words: Sequence[Word], is_retry: bool) -> None:
-        """Asked again, the model makes words of laughter and noise, at times in an alphabet new to the clip."""
+        """Asked again, the model may spell out a laugh, or make words of noise in another alphabet."""
         if is_retry:
             said = comparable_words(" ".join(word.text for word in words))
             if all(map(_LAUGHTER.fullmatch, said)) or (
@@ -57,10 +57,10 @@ class _Hearing:
 
     def result(self) -> Recognition:
         flags = (UNRECOGNISED_SPEECH,) if self._missed() else ()
-        return Recognition(refine(self._words, self._sound.bursts, self._duration_s), flags)
+        words = sorted(self._words, key=lambda word: word.start)
+        return Recognition(refine(words, self._sound.bursts, self._duration_s), flags)
 
     def _missed(self) -> list[Span]:
-        self._words.sort(key=lambda word: word.start)
         return wordless_sound(self._words, self._sound, self._duration_s)
 
 
@@ -72,13 +72,25 @@ class Aligner:
     def __init__(self, transcribe: Transcribe) -> None:
         self._transcribe = transcribe
 
-    def recognise(self, clips: Sequence[Waveform]) -> list[Recognition]:
-        """The words of each clip, which is float32 `[samples, 1]` at SPEECH_RATE and of any length."""
+    def recognise(
+        self, clips: Sequence[Waveform], advance: Callable[[int], None] = lambda seconds: None
+    ) -> list[Recognition]:
+        """The words of each clip, which is float32 `[samples, 1]` at SPEECH_RATE and of any length.
+
+        `advance` is told the whole seconds of audio just heard for the first time.
+        """
+
+        def count(piece: Piece) -> None:
+            if not is_retry:
+                advance(piece.end // SPEECH_RATE - piece.start // SPEECH_RATE)
+
         hearings = [_Hearing(clip) for clip in clips]
         for piece_s in _PASSES_S:
+            is_retry = piece_s < PIECE_S
             work = [(hearing, piece) for hearing in hearings for piece in hearing.next_pieces(piece_s)]
-            for (hearing, _), words in zip(work, self._transcribe([piece for _, piece in work]), strict=True):
-                hearing.add(words, is_retry=piece_s < PIECE_S)
+            heard = self._transcribe([piece for _, piece in work], count)
+            for (hearing, _), words in zip(work, heard, strict=True):
+                hearing.add(words, is_retry)
         return [hearing.result() for hearing in hearings]
 
 

@@ -6,6 +6,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+from packer.align.encoder import Linear
+
 
 class Token(NamedTuple):
     id: int
@@ -14,9 +16,13 @@ class Token(NamedTuple):
 
 
 class Decoder:
-    def __init__(self, model: Any) -> None:
+    def __init__(self, model: Any, dtype: torch.dtype) -> None:
         self._prediction = model.decoder
-        self._head = model.joint.head
+        self._lstm = [
+            (Linear(torch.cat([from_input, from_hidden], 1), dtype), input_bias + hidden_bias)
+            for from_input, from_hidden, input_bias, hidden_bias in model.decoder.lstm.all_weights
+        ]
+        self._head = model.joint.head  # FP32: in BF16 the best logits would often tie
         self._blank: int = model.config.blank_token_id
         self._vocabulary: int = model.config.vocab_size
         self._max_steps_a_frame: int = model.config.max_symbols_per_step
@@ -26,7 +32,7 @@ class Decoder:
         batch, frames, width = encoded.shape
         rows = torch.arange(batch, device=encoded.device)
         frame, stalled = torch.zeros_like(rows), torch.zeros_like(rows)
-        state = encoded.new_zeros(self._prediction.lstm.num_layers, 2, batch, width)
+        state = encoded.new_zeros(len(self._lstm), 2, batch, width)
         predicted, state = self._predict(torch.full_like(rows, self._blank), state)
         tokens: list[list[Token]] = [[] for _ in range(batch)]
         ends = lengths.tolist()
@@ -51,10 +57,12 @@ class Decoder:
                 state = torch.where(spoke[:, None], new_state, state)
 
     def _predict(self, token: Tensor, state: Tensor) -> tuple[Tensor, Tensor]:
-        """One LSTM step, by cells: `nn.LSTM` on a CPU lays its weights out again at every call."""
+        """One step of the LSTM, written out: `nn.LSTM` on a CPU lays its weights out again at every call."""
         x = self._prediction.embedding(token)
         new_state = []
-        for weights, (hidden, cell) in zip(self._prediction.lstm.all_weights, state, strict=True):
-            x, cell = torch.lstm_cell(x, (hidden, cell), *weights)
+        for (gates, bias), (hidden, cell) in zip(self._lstm, state, strict=True):
+            admit, keep, update, show = (gates(torch.cat([x, hidden], 1)) + bias).chunk(4, 1)
+            cell = keep.sigmoid() * cell + admit.sigmoid() * update.tanh()
+            x = show.sigmoid() * cell.tanh()
             new_state.append(torch.stack([x, cell]))
         return self._prediction.decoder_projector(x), torch.stack(new_state)

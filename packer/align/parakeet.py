@@ -5,10 +5,10 @@ thread, and the threads take a batch each; and the shape of a batch follows from
 """
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any, NamedTuple, TypeVar
+from functools import partial
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -19,16 +19,16 @@ from packer import models
 from packer.align.decoder import Decoder, Token
 from packer.align.encoder import ConformerLayer
 from packer.align.pieces import MAX_PIECE_S, Piece
+from packer.codec.streams import scheduler
 from packer.hardware import Placement
+from packer.processes import batched
 from packer.records import Word
 from packer.timebase import SPEECH_RATE, frame_count, to_samples, to_seconds
 
 _FRAME_SAMPLES = 1280  # 80 ms
 _FEATURES_A_FRAME = 8
+_HOST = torch.device("cpu")  # features are made there, whichever device the model is on
 _WORD_OPENER = "▁"
-
-Item = TypeVar("Item")
-Result = TypeVar("Result")
 
 
 class Batching(NamedTuple):
@@ -38,12 +38,15 @@ class Batching(NamedTuple):
 
 CPU_BATCHING = Batching(rows=1, frame_step=4)
 GPU_BATCHING = Batching(rows=32, frame_step=32)
+_GPU_THREADS = 2  # one prepares a batch while the other has one on the device; more would only take memory
 
 
 class Parakeet:
     def __init__(self, placement: Placement, batching: Batching | None = None) -> None:
         self._device = torch.device(placement.device)
-        self._threads = placement.threads
+        self._threads = (
+            placement.threads if self._device.type == "cpu" else min(placement.threads, _GPU_THREADS)
+        )
         self._dtype = torch.bfloat16 if placement.precision == "bf16" else torch.float32
         self._batching = batching or (CPU_BATCHING if self._device.type == "cpu" else GPU_BATCHING)
         folder = models.fetch("parakeet")
@@ -54,40 +57,35 @@ class Parakeet:
         self._tokenizer = processor.tokenizer
         self._subsample = model.encoder.subsampling.to(self._dtype, memory_format=torch.channels_last)
         self._project = model.encoder_projector
-        self._decode = Decoder(model)
-        longest = torch.empty(
-            1, self._padded_frames(to_samples(MAX_PIECE_S, SPEECH_RATE)), device=self._device
-        )
-        [positions] = self._map(model.encoder.encode_positions, [longest])
-        self._layers = self._map(
-            lambda layer: ConformerLayer(layer, positions[0], self._dtype), model.encoder.layers
-        )
+        self._decode = Decoder(model, self._dtype)
+        longest = self._padded_frames(to_samples(MAX_PIECE_S, SPEECH_RATE))
+        with scheduler(_HOST, self._threads) as schedule:
+            [positions] = model.encoder.encode_positions(torch.empty(1, longest, device=self._device))
+            jobs = (partial(ConformerLayer, layer, positions, self._dtype) for layer in model.encoder.layers)
+            self._layers = list(schedule(jobs))
 
-    def transcribe(self, pieces: Sequence[Piece]) -> list[list[Word]]:
+    def transcribe(self, pieces: Sequence[Piece], done: Callable[[Piece], None]) -> list[list[Word]]:
         """The words of each piece, timed from the start of its clip. A word may have no length."""
         by_length = defaultdict(list)
         for index, piece in enumerate(pieces):
             if piece.samples > _FRAME_SAMPLES:  # less holds no word, and has no variance to normalise by
                 by_length[self._padded_frames(piece.samples)].append(index)
-        rows = self._batching.rows
-        batches = [
-            indices[first : first + rows]
-            for _, indices in sorted(
-                by_length.items(), reverse=True
-            )  # longest first, so threads end together
-            for first in range(0, len(indices), rows)
-        ]
-        decoded = self._map(lambda batch: self._tokens([pieces[index] for index in batch]), batches)
+        longest_first = sorted(by_length, reverse=True)  # so that the threads finish together
+        batches = [batch for key in longest_first for batch in batched(by_length[key], self._batching.rows)]
         words: list[list[Word]] = [[] for _ in pieces]
-        for batch, results in zip(batches, decoded, strict=True):
-            for index, tokens in zip(batch, results, strict=True):
-                words[index] = list(self._words(tokens, pieces[index]))
+        with scheduler(_HOST, self._threads) as schedule:
+            jobs = (partial(self._tokens, [pieces[index] for index in batch]) for batch in batches)
+            for batch, results in zip(batches, schedule(jobs), strict=True):
+                for index, tokens in zip(batch, results, strict=True):
+                    words[index] = list(self._words(tokens, pieces[index]))
+                    done(pieces[index])
         return words
 
     def _padded_frames(self, samples: int) -> int:
         step = self._batching.frame_step
         return frame_count(samples, _FRAME_SAMPLES * step) * step
 
+    @torch.inference_mode()
     def _tokens(self, pieces: Sequence[Piece]) -> list[list[Token]]:
         width = self._padded_frames(pieces[0].samples) * _FEATURES_A_FRAME
         features = torch.zeros(self._batching.rows, width, self._extract.feature_size)
@@ -126,19 +124,6 @@ class Parakeet:
     def _text(self, tokens: Sequence[Token]) -> str:
         ids = [token.id for token in tokens]
         return str(self._tokenizer.decode(ids, skip_special_tokens=True, group_tokens=False)).strip()
-
-    def _map(self, work: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
-        threads = torch.get_num_threads()
-        try:
-            with ThreadPoolExecutor(self._threads, initializer=_use_one_thread) as pool:
-                return list(pool.map(torch.inference_mode()(work), items))
-        finally:
-            torch.set_num_threads(threads)  # the workers' setting is also the default for new threads
-
-
-def _use_one_thread() -> None:
-    torch.get_num_threads()  # a thread's first use of torch sets its count, and would undo the next line
-    torch.set_num_threads(1)
 
 
 @contextmanager

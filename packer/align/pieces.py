@@ -2,13 +2,13 @@
 
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterator, Sequence
-from itertools import pairwise
+from itertools import accumulate, pairwise
 from typing import NamedTuple
 
 import numpy as np
 
 from packer.align.sound import STEP_S, Sound, Span, steps
-from packer.records import Samples, Waveform, Word
+from packer.records import Event, Samples, Waveform, Word
 from packer.timebase import SPEECH_RATE, to_samples
 
 MAX_PIECE_S = 20.0  # a longer stretch is cut even if it has no pause
@@ -17,6 +17,7 @@ _PAUSE_S = 0.3
 _SEARCH_S = 60.0  # how far ahead the best cut is looked for, which keeps hours linear
 _QUIET_S = 0.15
 _MISSED_S = 0.8  # less sound than this between two words may be a drawl or a cough
+_SLIVER_S = 0.05  # what a word leaves uncovered of its own sound
 _CONTEXT_S = 0.25
 
 
@@ -57,14 +58,16 @@ def split(whole: Span, sound: Sound, piece_s: float) -> Iterator[Span]:
         pending += [Span(cut, end), Span(start, cut)]
 
 
-def wordless_sound(words: Sequence[Word], sound: Sound, duration_s: float) -> list[Span]:
-    """The stretches between words that hold enough sound to be speech that was missed."""
-    edges = [0.0, *(edge for word in words for edge in (word.start, word.end)), duration_s]
+def wordless_sound(known: Sequence[Word | Event], sound: Sound, duration_s: float) -> list[Span]:
+    """The stretches outside all that is known which hold enough sound to be speech that was missed."""
+    known = sorted(known, key=lambda item: item.start)
+    gap_starts = accumulate((item.end for item in known), max, initial=0.0)
     missed = []
-    for gap in map(Span, edges[::2], edges[1::2]):
+    for gap in map(Span, gap_starts, [*(item.start for item in known), duration_s]):
         heard = [
             Span(max(start, gap.start), min(end, gap.end)) for start, end in _touching(gap, sound.bursts)
         ]
+        heard = [span for span in heard if span.end - span.start > _SLIVER_S]
         if sum(end - start for start, end in heard) >= _MISSED_S:
             start, end = heard[0].start - _CONTEXT_S, heard[-1].end + _CONTEXT_S
             missed.append(Span(max(start, gap.start), min(end, gap.end)))

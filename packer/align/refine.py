@@ -23,6 +23,7 @@ _TAIL_S = 0.04  # a word emitted this close to the end of a burst belongs to the
 _CLOSING_S = 0.16  # unless it closes a clause, and is emitted no later than this after the burst
 _CLOSURE_S = 0.3  # the longest silence inside a word
 _DRAWL_S = 0.8  # sound that lasts longer after a word is something else, such as a laugh
+_FINAL_DRAWL_S = 0.5  # the same after a sentence, whose last word is seldom emitted short
 _LAG_S = 0.03  # in running speech, words are emitted this much late
 _EVENNESS = 0.3  # the weight of a word's expected length against its emitted times
 
@@ -34,7 +35,7 @@ def refine(words: Sequence[Word], bursts: Sequence[Span], duration_s: float) -> 
         for phrase, span in _phrases(words, bursts)
         for word, (start, end) in zip(phrase, pairwise(_fit(phrase, span)), strict=True)
     ]
-    return in_order(refined, duration_s)
+    return in_order(refined, duration_s, shortest_ms=20)
 
 
 def _phrases(words: Sequence[Word], bursts: Sequence[Span]) -> Iterator[tuple[list[Word], Span]]:
@@ -57,9 +58,9 @@ def _phrases(words: Sequence[Word], bursts: Sequence[Span]) -> Iterator[tuple[li
                 break  # the sound after this silence is the next word's
             home += 1
         sound_end = words[index + 1].start if home == next_home else bursts[home].end
-        drawl = sound_end - word.end
-        if home != next_home or drawl > _DRAWL_S:
-            end = max(start, sound_end if drawl <= _DRAWL_S else word.end)
+        is_own = sound_end - word.end <= (_DRAWL_S if word.text[-1] not in ".!?" else _FINAL_DRAWL_S)
+        if home != next_home or not is_own:
+            end = max(start, sound_end if is_own else word.end)
             yield phrase, Span(start, end)
             phrase = []
 

@@ -21,13 +21,19 @@ _SILENT_POWER = 1e-9
 # Heuristics, tuned on real speech: `scripts/bench_align.py` measures a change to them.
 _FLOOR_S = 3.0  # speech dips to the noise floor at least this often
 _PEAK_S = 3.0  # the stretch whose loudest step a step is compared with
+_USUAL_S = 10.0  # of sound, not counting silence
+_OVER_USUAL_DB = 3.0
 _STRONG_OVER_FLOOR_DB = 11.0
 _STRONG_UNDER_PEAK_DB = 25.0
 _FAINT_OVER_FLOOR_DB = 8.0
 _FAINT_UNDER_PEAK_DB = 40.0
+_HISS_GAIN = np.array([1, 1, 1, 3, 10], np.float32)  # by band: an "s" or "f" is plain to hear, but weak
 _FAINT_REACH_S = 0.25
+_RISE_DB_A_SECOND = 1500.0
+_DECAY_DB_A_SECOND = 400.0
 _MIN_SOUND_S = 0.03
 _MIN_SILENCE_S = 0.14  # most stop closures are shorter
+_LOST_S_A_DB = 0.005  # and noise swallows whole weak syllables, so a silence must be longer to be believed
 
 
 class Span(NamedTuple):
@@ -52,16 +58,31 @@ def find_sound(clip: Waveform) -> Sound:
     level = _decibels(power.sum(axis=1))
     floor = ndimage.grey_opening(_decibels(_smooth(power, 9)), (steps(_FLOOR_S), 1))
     over_floor = (_decibels(_smooth(power, 3)) - floor).max(axis=1)
-    under_peak = ndimage.maximum_filter1d(level, steps(_PEAK_S)) - level
+    peak = _speech_peak(level, over_floor > _STRONG_OVER_FLOOR_DB)
+    under_peak = peak - level
+    hiss_under_peak = peak - _decibels((power * _HISS_GAIN).sum(axis=1))
+    # In a noisy recording a word sinks into the noise before it is over, by as much as the noise is too loud.
+    hidden_db = np.clip(_FAINT_UNDER_PEAK_DB - (peak - floor.max(axis=1)), 0, _FAINT_UNDER_PEAK_DB)
     # Faint sound counts only beside strong sound: that keeps a word's onset and decay, and drops breaths.
     strong = _lasting((over_floor > _STRONG_OVER_FLOOR_DB) & (under_peak < _STRONG_UNDER_PEAK_DB))
-    faint = _lasting((over_floor > _FAINT_OVER_FLOOR_DB) & (under_peak < _FAINT_UNDER_PEAK_DB))
+    faint = _lasting((over_floor > _FAINT_OVER_FLOOR_DB) & (hiss_under_peak < _FAINT_UNDER_PEAK_DB))
     audible = faint & ndimage.maximum_filter1d(strong, 2 * steps(_FAINT_REACH_S) + 1)
     bursts: list[Span] = []
     for first, last in np.flatnonzero(np.diff(audible, prepend=False, append=False)).reshape(-1, 2).tolist():
-        joins = bursts and first - steps(bursts[-1].end) < steps(_MIN_SILENCE_S)
-        bursts.append(Span(bursts.pop().start if joins else first * STEP_S, last * STEP_S))
+        start = max(first * STEP_S - float(hidden_db[first]) / _RISE_DB_A_SECOND, 0)
+        end = min(last * STEP_S + float(hidden_db[last - 1]) / _DECAY_DB_A_SECOND, len(level) * STEP_S)
+        joins = bursts and start - bursts[-1].end < _MIN_SILENCE_S + hidden_db[first] * _LOST_S_A_DB
+        bursts.append(Span(bursts.pop().start if joins else start, end))
     return Sound(level, [burst for burst in bursts if strong[steps(burst.start) : steps(burst.end)].any()])
+
+
+def _speech_peak(level: NDArray[np.float32], sounding: NDArray[np.bool_]) -> NDArray[np.float32]:
+    """The loudest level nearby, but little over what is usual, or a cough would drown the words around it."""
+    peak: NDArray[np.float32] = ndimage.maximum_filter1d(level, steps(_PEAK_S))
+    if sounding.any():
+        usual = ndimage.median_filter(peak[sounding], min(steps(_USUAL_S), sounding.sum()))
+        np.minimum(peak, usual[np.maximum(sounding.cumsum() - 1, 0)] + _OVER_USUAL_DB, out=peak)
+    return peak
 
 
 def _lasting(mask: NDArray[np.bool_]) -> NDArray[np.bool_]:
@@ -89,4 +110,5 @@ def _smooth(power: NDArray[np.float32], width: int) -> NDArray[np.float32]:
 
 
 def _decibels(power: NDArray[np.float32]) -> NDArray[np.float32]:
-    return 10 * np.log10(power + _SILENT_POWER)
+    decibels: NDArray[np.float32] = 10 * np.log10(power + _SILENT_POWER)
+    return decibels

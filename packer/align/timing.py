@@ -8,7 +8,6 @@ from msgspec.structs import replace
 from packer.errors import ClipError
 from packer.records import Word
 
-_MIN_WORD_MS = 20
 _LETTERS_A_DIGIT = 4  # "1455" takes about as long as "fourteen fifty-five"
 
 
@@ -17,12 +16,12 @@ def spoken_length(text: str) -> int:
     return sum(_LETTERS_A_DIGIT if char.isdigit() else char.isalpha() for char in text)
 
 
-def in_order(words: Sequence[Word], duration_s: float) -> tuple[Word, ...]:
+def in_order(words: Sequence[Word], duration_s: float, shortest_ms: int) -> tuple[Word, ...]:
     """The words at whole milliseconds, each with a length, none overlapping, all inside the clip."""
     if not words:
         return ()
     duration_ms = int(duration_s * 1000)
-    shortest = min(_MIN_WORD_MS, duration_ms // len(words))
+    shortest = min(shortest_ms, duration_ms // len(words))
     if not shortest:
         raise ClipError(f"{len(words)} words cannot be spoken in {duration_s:.3f} s")
     edges = np.rint([edge * 1000 for word in words for edge in (word.start, word.end)])

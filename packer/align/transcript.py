@@ -1,48 +1,103 @@
-"""Timing the user's own words against those that the recogniser heard.
-
-Words that agree take the recogniser's times. Between them the two sides are compared letter by letter, which
-pairs a compound with its parts; what has no counterpart at all ("1455" for "fourteen fifty-five", a word
-that the recogniser dropped) shares the time left between its neighbours.
-"""
+"""Timing the user's own words against those that the recogniser heard."""
 
 from collections.abc import Iterator, Sequence
-from itertools import groupby
+from itertools import accumulate, groupby, pairwise
 
-from rapidfuzz.distance import Levenshtein
+from msgspec.structs import replace
 
-from packer.align.timing import in_order
+from packer.align.pairing import letter_errors, pair
+from packer.align.timing import in_order, spoken_length
 from packer.errors import ClipError
 from packer.records import Recognition, Word
 from packer.wer import comparable_words, word_errors
 
+# Letters, because a compound or a name is a whole word error but few wrong letters. Unrelated text has 70 %.
+_MAX_LETTER_ERROR_RATE = 0.4
+_FORGIVEN_LETTERS = 4  # so that a clip of one word can be misheard
+_LETTER_S = 0.08  # unhurried speech
+_SILENT_TOKEN_S = 0.02  # for a dash or a stage direction
+_LENT_SHARE = 0.4  # of its own time, a word gives at most this much to a neighbour that was not heard
+
 
 def time_transcript(transcript: str, heard: Recognition, duration_s: float) -> tuple[Word, ...]:
-    """Every whitespace-separated token of the transcript, as spelled, with a start and an end."""
-    tokens = transcript.split()
-    errors, count = word_errors(transcript, " ".join(word.text for word in heard.words))
-    if errors > max(2, 0.6 * count):
-        raise ClipError(f"the transcript does not match the audio: {errors} word errors in {count} words")
-    keys = ["".join(comparable_words(token)) for token in tokens]
-    heard_keys = ["".join(comparable_words(word.text)) for word in heard.words]
-    words: list[Word] = []
-    for same, group in groupby(Levenshtein.opcodes(keys, heard_keys), lambda edit: edit.tag == "equal"):
-        edits = list(group)
-        own = tokens[edits[0].src_start : edits[-1].src_end]
-        first, last = edits[0].dest_start, edits[-1].dest_end
-        theirs = heard.words[first:last]
-        if same:
-            words += [
-                Word(t, w.start, w.end, w.raw_start, w.raw_end) for t, w in zip(own, theirs, strict=True)
-            ]
-        elif theirs:
-            words += _share(own, theirs[0].start, theirs[-1].end)
+    """Every whitespace-separated token, as spelled, with its times. Raises ClipError if it was not said."""
+    check_agreement(transcript, heard.words)
+    return time_tokens(transcript.split(), heard.words, duration_s)
+
+
+def check_agreement(transcript: str, heard: Sequence[Word]) -> None:
+    """Raises ClipError, with the numbers, if the transcript is not of this speech."""
+    heard_text = " ".join(word.text for word in heard)
+    ours, theirs = comparable_words(transcript), comparable_words(heard_text)
+    if ours and not theirs:
+        raise ClipError(f"the transcript has {len(ours)} words, but none were recognised in the audio")
+    lengths = spoken_length("".join(ours)), spoken_length("".join(theirs))
+    errors: float = sum(lengths)
+    for given, found in pair(ours, theirs):
+        one, other = "".join(ours[given.start : given.stop]), "".join(theirs[found.start : found.stop])
+        errors += letter_errors(one, other) - spoken_length(one + other)
+    if errors > max(_FORGIVEN_LETTERS, _MAX_LETTER_ERROR_RATE * max(lengths)):
+        differing, share = word_errors(transcript, heard_text)[0], min(errors / max(lengths), 1)
+        raise ClipError(
+            f"the transcript does not match the audio: it has {len(ours)} words, {len(theirs)} were heard, "
+            f"and {differing} differ ({share:.0%} of the letters; the limit is "
+            f"{_MAX_LETTER_ERROR_RATE:.0%}). What was heard begins {heard_text[:80]!r}. "
+            "Correct the transcript, or remove it to use the recognised words"
+        )
+
+
+def time_tokens(tokens: Sequence[str], heard: Sequence[Word], duration_s: float) -> tuple[Word, ...]:
+    """Tokens take the times of the words that they pair with, and the others are fitted in between."""
+    keys = [_folded(token) for token in tokens]
+    spoken = [index for index, key in enumerate(keys) if key]
+    timed: dict[int, Word] = {}
+    for given, found in pair([keys[index] for index in spoken], [_folded(word.text) for word in heard]):
+        first, last = heard[found[0]], heard[found[-1]]
+        indices = range(spoken[given[0]], spoken[given[-1]] + 1)
+        if len(indices) == 1:
+            words = [Word(tokens[indices[0]], first.start, last.end, first.raw_start, last.raw_end)]
         else:
-            start = words[-1].end if words else 0
-            words += _share(own, start, heard.words[last].start if last < len(heard.words) else duration_s)
-    return in_order(words, duration_s)
+            words = list(_share(tokens[indices.start : indices.stop], first.start, last.end))
+        timed.update(zip(indices, words, strict=True))
+    unheard = [list(run) for known, run in groupby(range(len(tokens)), timed.__contains__) if not known]
+    for run in unheard:
+        span = _make_room(tokens[run[0] : run[-1] + 1], timed, run[0] - 1, run[-1] + 1, duration_s)
+        timed.update(zip(run, _share(tokens[run[0] : run[-1] + 1], *span), strict=True))
+    # A millisecond is enough: a passage that nobody read must not push the words after it aside.
+    return in_order([timed[index] for index in range(len(tokens))], duration_s, shortest_ms=1)
+
+
+def _make_room(
+    tokens: Sequence[str], timed: dict[int, Word], before: int, after: int, duration_s: float
+) -> tuple[float, float]:
+    """The span for tokens that were not heard. If the gap is too short, the words beside it are shortened."""
+    previous, following = timed.get(before), timed.get(after)
+    start, end = previous.end if previous else 0.0, following.start if following else duration_s
+    needed = sum(map(_usual_s, tokens))
+    if end - start >= needed:  # the rest of the gap stays a pause, on the side where punctuation is
+        leads = not previous or (not previous.text[-1].isalnum() and _folded(tokens[0]))
+        return (end - needed, end) if following and leads else (start, start + needed)
+    lenders_s = sum(word.end - word.start for word in (previous, following) if word)
+    share = min(_LENT_SHARE, (needed - (end - start)) / (lenders_s + needed))
+    if previous:
+        start -= share * (previous.end - previous.start)
+        timed[before] = replace(previous, end=start)
+    if following:
+        end += share * (following.end - following.start)
+        timed[after] = replace(following, start=end)
+    return start, end
 
 
 def _share(tokens: Sequence[str], start: float, end: float) -> Iterator[Word]:
-    step = (end - start) / max(len(tokens), 1)
-    for index, token in enumerate(tokens):
-        yield Word(token, start + index * step, start + (index + 1) * step)
+    edges = list(accumulate(map(_usual_s, tokens), initial=0.0))
+    scale = (end - start) / edges[-1]
+    for token, (begins, ends) in zip(tokens, pairwise(edges), strict=True):
+        yield Word(token, start + begins * scale, start + ends * scale)
+
+
+def _usual_s(token: str) -> float:
+    return spoken_length(_folded(token)) * _LETTER_S or _SILENT_TOKEN_S
+
+
+def _folded(text: str) -> str:
+    return "".join(comparable_words(text))

@@ -1,0 +1,146 @@
+"""Where to cut: a pure function of timed words, sentences and events.
+
+The cheapest set of clips is found by dynamic programming, so that a good cut now never forces a bad one, or
+a remainder too short to keep, later.
+"""
+
+import math
+from bisect import bisect_right
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import pairwise
+from typing import NamedTuple
+
+import numpy as np
+
+from packer.align.sound import Span
+from packer.errors import UsageError
+from packer.instruction import ends_sentence
+from packer.instruction.timeline import PAUSE_S
+from packer.records import Event, Notes, Word
+
+_MARGIN_S = 0.25  # silence kept at each end of a clip
+_MAX_MARGIN_S = 1.0  # where the clip would otherwise be too short
+_LONG_PAUSE_S = 1.5
+_ROUNDING_S = 0.001  # kept clear of both limits, so that cutting at whole samples breaks neither
+
+# Costs, against which a clip that is as long or as short as allowed costs about 1.
+_NO_PAUSE_COST = 12.0
+_MID_CLAUSE_COST = 5.0
+_CLAUSE_END_COST = 3.0
+_PAUSE_GAIN = 0.3  # a second, up to a long pause: of two like cuts, the one with more silence wins
+_KEPT_SILENCE_COST = 2.0  # a second, beyond a long pause
+_LEFT_OUT_COST = 1000.0  # a word or event
+
+
+@dataclass(frozen=True)
+class Lengths:
+    min_s: float = 3.0
+    max_s: float = 30.0
+
+    def __post_init__(self) -> None:
+        if not 0 <= self.min_s < self.max_s - 2 * _ROUNDING_S < math.inf:
+            raise UsageError(
+                f"--min-seconds must be 0 or more and less than --max-seconds; found {self.min_s:g} and "
+                f"{self.max_s:g}."
+            )
+
+
+class _Unit(NamedTuple):
+    """Words and events that overlap, and so cannot be parted."""
+
+    start: float
+    end: float
+    last_word: Word | None
+
+
+def plan(notes: Notes, duration_s: float, avoid: Sequence[Span], lengths: Lengths) -> list[Span]:
+    """The clips, in order. None touches a span in `avoid`; those are in order, and hold no word or event."""
+    units = list(_units([*(notes.words or ()), *(notes.events or ())]))
+    if units and not avoid and lengths.min_s <= duration_s <= lengths.max_s:
+        return [Span(0.0, duration_s)]
+    sentence_ends = sorted(sentence.end for sentence in notes.sentences or ())
+    edges = [0.0, *(edge for span in avoid for edge in span), duration_s]
+    rooms = list(map(Span, edges[::2], edges[1::2]))
+    by_room: dict[Span, list[_Unit]] = {}
+    for unit in units:
+        room = rooms[bisect_right(rooms, unit.start, key=lambda room: room.start) - 1]
+        by_room.setdefault(room, []).append(unit)
+    shortest_s, longest_s = lengths.min_s + _ROUNDING_S, lengths.max_s - _ROUNDING_S
+    return [
+        clip
+        for room, own in by_room.items()
+        for clip in _clips(own, room, sentence_ends, shortest_s, longest_s)
+    ]
+
+
+def _units(items: Sequence[Word | Event]) -> Iterator[_Unit]:
+    unit = None
+    for item in sorted(items, key=lambda item: (item.start, item.end)):
+        word = item if isinstance(item, Word) else None
+        # A word of no length goes with the word that it touches.
+        if unit and (item.start < unit.end or item.end == unit.end or item.start == unit.start):
+            unit = _Unit(unit.start, max(unit.end, item.end), word or unit.last_word)
+            continue
+        if unit:
+            yield unit
+        unit = _Unit(item.start, item.end, word)
+    if unit:
+        yield unit
+
+
+def _clips(
+    units: Sequence[_Unit], room: Span, sentence_ends: Sequence[float], min_s: float, max_s: float
+) -> list[Span]:
+    starts, ends = np.array([unit.start for unit in units]), np.array([unit.end for unit in units])
+    middles = np.concatenate([[room.start], (ends[:-1] + starts[1:]) / 2, [room.end]])
+    earliest = np.maximum(middles[:-1], starts - _MAX_MARGIN_S)
+    latest = np.minimum(middles[1:], ends + _MAX_MARGIN_S)
+    kept_silence = np.concatenate([[0], np.maximum(starts[1:] - ends[:-1] - _LONG_PAUSE_S, 0).cumsum()])
+    cut_costs = [*(_cut_cost(*neighbours, sentence_ends) for neighbours in pairwise(units)), 0.0]
+    middling_s, spread_s = (max_s + min_s) / 2, (max_s - min_s) / 2
+
+    best = np.zeros(len(units) + 1)  # the cost of the first so many units
+    first_of: list[int | None] = []  # the first unit of the clip that ends with this one; None if left out
+    for last, unit in enumerate(units):
+        firsts = np.arange(np.searchsorted(starts, unit.end - max_s), last + 1)
+        firsts = firsts[latest[last] - earliest[firsts] >= min_s]
+        spoken_s = np.maximum(unit.end - starts[firsts], min_s)
+        costs = best[firsts] + cut_costs[last] + ((spoken_s - middling_s) / spread_s) ** 2
+        costs += _KEPT_SILENCE_COST * (kept_silence[last] - kept_silence[firsts])
+        left_out = best[last] + _LEFT_OUT_COST
+        best[last + 1] = costs.min(initial=left_out)
+        first_of.append(int(firsts[costs.argmin()]) if best[last + 1] < left_out else None)
+
+    clips = []
+    last = len(units) - 1
+    while last >= 0:
+        if (first := first_of[last]) is None:
+            last -= 1
+            continue
+        spoken = Span(units[first].start, units[last].end)
+        clips.append(_with_margins(spoken, Span(float(earliest[first]), float(latest[last])), min_s, max_s))
+        last = first - 1
+    return clips[::-1]
+
+
+def _cut_cost(before: _Unit, after: _Unit, sentence_ends: Sequence[float]) -> float:
+    pause_s = after.start - before.end
+    text = before.last_word.text if before.last_word else "."  # an event stands for itself
+    given_end = bisect_right(sentence_ends, before.start) < bisect_right(sentence_ends, after.start)
+    cost = 0.0
+    if not (given_end or ends_sentence(text)):
+        cost = _MID_CLAUSE_COST if text[-1].isalnum() else _CLAUSE_END_COST
+    return cost + _NO_PAUSE_COST * max(1 - pause_s / PAUSE_S, 0) - _PAUSE_GAIN * min(pause_s, _LONG_PAUSE_S)
+
+
+def _with_margins(spoken: Span, room: Span, min_s: float, max_s: float) -> Span:
+    """The usual margins, narrowed or widened within `room` until the length is allowed."""
+    usual = Span(max(spoken.start - _MARGIN_S, room.start), min(spoken.end + _MARGIN_S, room.end))
+    length_s = usual.end - usual.start
+    if min_s <= length_s <= max_s:
+        return usual
+    bound, wanted_s = (spoken, max_s) if length_s > max_s else (room, min_s)
+    reach_s = bound.end - bound.start - length_s
+    share = (wanted_s - length_s) / reach_s if reach_s else 0.0
+    return Span(*(edge + share * (limit - edge) for edge, limit in zip(usual, bound, strict=True)))
