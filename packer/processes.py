@@ -9,6 +9,7 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import BrokenExecutor, Executor, Future
 from contextlib import contextmanager, suppress
+from functools import partial
 from itertools import chain, islice
 from typing import Protocol, TypeVar
 
@@ -71,19 +72,13 @@ class Pool:
             return self._executor.submit(function, *arguments)
 
     def map(self, function: Callable[[Task], Result], tasks: Iterable[Task], /) -> Iterator[Result]:
-        """A `Mapper`. It draws tasks only a little ahead, so that neither they nor the results pile up."""
+        """A `Mapper`."""
         tasks = iter(tasks)
         first = list(islice(tasks, 2))
         if len(first) < 2 or self.size == 1:  # not worth a process
             yield from map(function, chain(first, tasks))
             return
-        running: deque[Callable[[], Result]] = deque()
-        for task in chain(first, tasks):
-            running.append(self.submit(function, task))
-            if len(running) > 2 * self.size:
-                yield running.popleft()()
-        while running:
-            yield running.popleft()()
+        yield from map_ahead(partial(self.submit, function), chain(first, tasks), 2 * self.size)
 
     def close(self) -> None:
         with self._lock:
@@ -100,6 +95,19 @@ def process_map(workers: int | None = None) -> Iterator[Mapper]:
         yield pool.map
     finally:
         pool.close()
+
+
+def map_ahead(
+    start: Callable[[Task], Callable[[], Result]], tasks: Iterable[Task], ahead: int
+) -> Iterator[Result]:
+    """Results in order, with only so many tasks started ahead, so that neither they nor results pile up."""
+    running: deque[Callable[[], Result]] = deque()
+    for task in tasks:
+        running.append(start(task))
+        if len(running) > ahead:
+            yield running.popleft()()
+    while running:
+        yield running.popleft()()
 
 
 def batched(

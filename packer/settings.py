@@ -128,12 +128,9 @@ def _choices(name: str) -> str | None:
 def _spelled_out(name: str, value: Any, folder: Path) -> Any:
     """The forms that are typed as one word."""
     if name == "codec":
+        checkpoint = folder / Path(str(value)).expanduser()
         is_name = isinstance(value, str) and value in pinned_models()
-        return (
-            value
-            if is_name or not (path := folder / Path(str(value)).expanduser()).exists()
-            else str(path.resolve())
-        )
+        return str(checkpoint.resolve() if checkpoint.exists() and not is_name else value)
     if not isinstance(value, str):
         return value
     if name == "ratios":

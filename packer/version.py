@@ -8,6 +8,13 @@ VERSION = "0.1.0"
 
 
 @cache
+def versions(*distributions: str) -> dict[str, str]:
+    from importlib.metadata import version  # slow to import, and `packer --help` has no use for it
+
+    return {name: version(name) for name in sorted(distributions)}
+
+
+@cache
 def code_digest() -> str:
     """Changes with any change to packer, so that cheap cached results never outlive the code behind them."""
     package = Path(__file__).parent

@@ -1,4 +1,5 @@
 import os
+from contextlib import closing
 from pathlib import Path
 
 import pytest
@@ -6,7 +7,7 @@ from hypothesis import settings
 
 from packer import models
 from packer.errors import UsageError
-from tests.support import ROOT, unavailable
+from tests.support import ROOT, TINY_CHECKPOINT, unavailable
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
@@ -48,3 +49,25 @@ def mimi_weights():
 @pytest.fixture(scope="session")
 def parakeet_weights():
     return _downloaded("parakeet")
+
+
+@pytest.fixture(scope="session")
+def runner():
+    """One for all tests, so that torch is imported and the models are loaded only once."""
+    from packer.runners.local import LocalRunner
+
+    with closing(LocalRunner("auto", "auto", None)) as local:
+        yield local
+
+
+@pytest.fixture
+def build(runner, tmp_path):
+    """`packer.build` with the tiny checkpoint, into this test's folder."""
+    from packer.pipeline.build import run_build
+    from packer.settings import load_settings
+
+    def run(source, runner=runner, **settings):
+        defaults = {"codec": TINY_CHECKPOINT, "out": tmp_path / "release", "cache": tmp_path / "cache"}
+        return run_build(load_settings(input=source, **defaults | settings), runner)
+
+    return run

@@ -4,4 +4,17 @@ from packer.audio.decoding import Audio, decode, is_audio, stream
 from packer.audio.resampling import Resampler, convert
 from packer.audio.writing import write
 
-__all__ = ["Audio", "Resampler", "convert", "decode", "is_audio", "stream", "write"]
+AUDIO_VERSION = 1  # raise it with any change to which samples a file decodes to
+LIBRARIES = ("av", "soxr")  # the distributions that decide those samples
+
+__all__ = [
+    "AUDIO_VERSION",
+    "LIBRARIES",
+    "Audio",
+    "Resampler",
+    "convert",
+    "decode",
+    "is_audio",
+    "stream",
+    "write",
+]

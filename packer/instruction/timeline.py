@@ -14,11 +14,10 @@ from msgspec.structs import replace
 from packer.errors import ClipError
 from packer.instruction.sentences import ends_sentence
 from packer.records import Event, Sentence, Word
-from packer.timebase import OVERRUN_S
+from packer.timebase import OVERRUN_S, PAUSE_S
 
 Timed = TypeVar("Timed", Word, Sentence, Event)
 
-PAUSE_S = 0.20
 _LONGEST_SEGMENT_S = 12.0
 _TOUCHING_S = 1e-7
 _SENTENCE_END_SLACK_S = 1e-6

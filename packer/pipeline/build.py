@@ -9,7 +9,7 @@ from functools import partial
 from itertools import chain
 from pathlib import Path
 
-from packer import codec, prosody
+from packer import audio, codec, prosody
 from packer.cache import Cache, DamagedPack
 from packer.errors import DataError, UsageError
 from packer.hardware import usable_cores
@@ -18,7 +18,7 @@ from packer.models import pinned_models
 from packer.pipeline import work
 from packer.pipeline.assembly import Accepted, shard_tasks
 from packer.pipeline.planning import Plan, check_no_leak, make_plan
-from packer.pipeline.products import DECODING_LIBRARIES, Keys, stack_label, versions
+from packer.pipeline.products import Keys, stack_label
 from packer.pipeline.publishing import publish, published_lock, splits_to_keep
 from packer.pipeline.runner import Runner
 from packer.pipeline.stacks import choose_stack
@@ -31,7 +31,7 @@ from packer.release.shards import WrittenShards
 from packer.scores import Wording
 from packer.settings import Settings
 from packer.sources import Clip
-from packer.version import VERSION
+from packer.version import VERSION, versions
 
 
 @dataclass(frozen=True)
@@ -125,7 +125,7 @@ class _Build:
         faults += [rejection for result in results for rejection in result.unreadable]
         accepted, left_out = self._sort_out(clips, faults, keys)
         if faults and not settings.skip_bad:
-            advice = "Nothing was published; finished work is kept. Fix these, or pass --skip-bad to leave them out."
+            advice = "Nothing was published; finished work is kept. Fix these, or pass --skip-bad."
             raise ClipsRejected(faults, {clip.id: clip.origin for clip in wanted}, advice)
         rejections = sorted([*plan.faults, *plan.excluded, *faults, *left_out])
         if settings.part:
@@ -209,7 +209,7 @@ def _lock(settings: Settings, plan: Plan, spec: CodecSpec, stack: fmt.Stack, wor
         codec=spec,
         models={name: model for name, model in pinned_models().items() if name in used},
         stack=stack,
-        libraries=versions("isal", "msgspec", "numpy", "pyarrow", *DECODING_LIBRARIES, *prosody.LIBRARIES),
+        libraries=versions("isal", "msgspec", "numpy", "pyarrow", *audio.LIBRARIES, *prosody.LIBRARIES),
         settings=fmt.LockedSettings(
             seed=settings.seed,
             ratios=settings.ratios,

@@ -1,21 +1,16 @@
 """What the work on a clip leaves in the cache, and what decides each of those values."""
 
-from importlib.metadata import version
-
 import msgspec
 from msgspec import Struct
 
-from packer import align, codec, deflate, prosody
+from packer import align, audio, codec, deflate, prosody
 from packer.cache import Key, key_of
 from packer.models import pinned_models
 from packer.records import CodecSpec
 from packer.release.format import CaptionSource, Stack
 from packer.scores import Wording
 from packer.sources import Clip
-from packer.version import code_digest
-
-AUDIO_VERSION = 1  # raise it with any change to which samples a file decodes to
-DECODING_LIBRARIES = ("av", "soxr")
+from packer.version import code_digest, versions
 
 
 class Encoded(Struct, array_like=True):
@@ -47,10 +42,6 @@ class Text(Struct, array_like=True):
     sidecar_opening: deflate.Piece
 
 
-def versions(*distributions: str) -> dict[str, str]:
-    return {name: version(name) for name in sorted(distributions)}
-
-
 def stack_label(stack: Stack) -> bytes:
     return msgspec.json.encode(stack, order="sorted")
 
@@ -59,14 +50,12 @@ class Keys:
     """Model results follow the audio, so that a new name, caption or split costs no model time."""
 
     def __init__(self, spec: CodecSpec, stack: Stack, wording: Wording, measure: bool) -> None:
-        models = (stack_label(stack), AUDIO_VERSION)
+        models = (stack_label(stack), audio.AUDIO_VERSION)
         self._measure = measure
         self._codes = key_of("codes", models, spec.sha256, codec.ENGINE_VERSION)
         self._words = key_of("words", models, pinned_models()["parakeet"].revision, align.ALIGNER_VERSION)
-        tracker = versions(*DECODING_LIBRARIES, *prosody.LIBRARIES)
-        self._track = key_of("track", AUDIO_VERSION, prosody.PROSODY_VERSION, tracker)
-        writer = (code_digest(), version("isal"), wording.format_id, wording.identity, measure)
-        self._outcome = key_of("outcome", self._codes, self._words, self._track, writer)
+        writer = (code_digest(), versions("isal"), wording.format_id, wording.identity, measure)
+        self._outcome = key_of("outcome", self._codes, self._words, prosody.track_key(""), writer)
 
     def codes(self, clip: Clip) -> Key:
         return key_of(self._codes, clip.sha256)
@@ -75,7 +64,7 @@ class Keys:
         return None if clip.has_words else key_of(self._words, clip.sha256)
 
     def track(self, clip: Clip) -> Key | None:
-        return key_of(self._track, clip.sha256) if self._measure and not clip.is_described else None
+        return prosody.track_key(clip.sha256) if self._measure and not clip.is_described else None
 
     def outcome(self, clip: Clip) -> Key:
         return key_of(self._outcome, clip.id, clip.sha256, clip.language, clip.records)

@@ -39,8 +39,8 @@ def splits_to_keep(settings: Settings, lock: fmt.Lock) -> list[Split]:
     if others and earlier != lock:
         changed = [name for name, value in asdict(lock).items() if value != getattr(earlier, name)]
         raise UsageError(
-            f"{settings.out} holds {' and '.join(others)} from another plan, so {settings.split} cannot join it "
-            f"(what differs: {', '.join(changed).replace('plan_sha256', 'the input')}). "
+            f"{settings.out} holds {' and '.join(others)} from another plan, which {settings.split} "
+            f"cannot join (what differs: {', '.join(changed).replace('plan_sha256', 'the input')}). "
             "Build with --split all, or choose another --out."
         )
     return others

@@ -4,21 +4,22 @@ from collections.abc import Callable
 
 import msgspec
 
-from packer import hardware
+from packer import audio, hardware
 from packer.cache import Cache
 from packer.errors import UsageError
 from packer.hardware import Placement, PrecisionChoice
-from packer.pipeline.products import DECODING_LIBRARIES, Keys, versions
+from packer.pipeline.products import Keys
 from packer.pipeline.runner import Runner, Worker
 from packer.release.format import Stack
 from packer.settings import Settings
 from packer.sources import Clip
+from packer.version import versions
 
 
 def describe_worker(device: str, choice: PrecisionChoice, threads: int) -> Worker:
     """Runs in the worker's own process."""
     precision = hardware.precision_on(device, choice)
-    libraries = versions("torch", "transformers", *DECODING_LIBRARIES)
+    libraries = versions("torch", "transformers", *audio.LIBRARIES)
     return Worker(
         Placement(device, precision, threads), Stack(hardware.device_kind(device), precision, libraries)
     )
@@ -52,8 +53,8 @@ def choose_stack(
     if settings.cached_only:
         missing = min((missing for missing, _ in shortfalls.values()), default=len(clips))
         raise UsageError(
-            f"--cached-only: {settings.cache} lacks the codes or words of {missing:,} of {len(clips):,} clips "
-            "for this codec, device and precision. Run the parts that are missing, or leave the flag out."
+            f"--cached-only: {settings.cache} lacks codes or words for {missing:,} of {len(clips):,} clips "
+            "for this codec, device and precision. Run the missing parts, or leave the flag out."
         )
     own = _stack_of(runner.workers())
     return own if own in complete or not complete else complete[0]

@@ -10,10 +10,10 @@ from numpy.typing import NDArray
 
 from packer.prosody.tracking import BASE_HZ, FRAME_RATE, Track
 from packer.records import Word
+from packer.timebase import PAUSE_S
 
 MIN_VOICED_FRAMES = 10  # fewer give no pitch
 
-_PAUSE_S = 0.2  # a shorter gap between words is part of speaking, as in the printed script
 _SILENT_DB = -75
 _ACTIVE_DB = 25  # frames further than this under the loudest do not count towards loudness
 _MIN_SPEAKING_S = 0.5  # in less, rates and shares tell of the word and not of its delivery
@@ -96,7 +96,7 @@ def _runs(words: Sequence[Word]) -> list[list[float]]:
     runs: list[list[float]] = []
     run = [-math.inf, -math.inf]
     for word in words:
-        if word.start - run[1] >= _PAUSE_S:
+        if word.start - run[1] >= PAUSE_S:
             runs.append(run := [word.start, word.end])
         elif word.end > run[1]:
             run[1] = word.end

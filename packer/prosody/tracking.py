@@ -3,16 +3,17 @@
 import os
 from dataclasses import dataclass
 from functools import cache
-from importlib.metadata import version
 from typing import TYPE_CHECKING, Self
 
 import numpy as np
 from isal import isal_zlib
 from numpy.typing import NDArray
 
+from packer import audio
 from packer.cache import Key, key_of
 from packer.records import Samples, Waveform
 from packer.timebase import SPEECH_RATE, frame_count
+from packer.version import versions
 
 if TYPE_CHECKING:
     from swift_f0 import SwiftF0
@@ -58,12 +59,8 @@ class Track:
 
 def track_key(audio_sha256: str) -> Key:
     """Where the cache keeps a recording's track, whichever command made it."""
-    return key_of("track", PROSODY_VERSION, _library_versions(), audio_sha256)
-
-
-@cache
-def _library_versions() -> list[str]:
-    return [version(library) for library in ("av", "soxr", *LIBRARIES)]  # the first two make the samples
+    libraries = versions(*audio.LIBRARIES, *LIBRARIES)
+    return key_of("track", audio.AUDIO_VERSION, PROSODY_VERSION, libraries, audio_sha256)
 
 
 def track(speech: Waveform) -> Track:

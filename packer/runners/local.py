@@ -1,5 +1,6 @@
 """One machine: a persistent model process for each GPU, fed by a process for each usable core."""
 
+import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from functools import partial
@@ -21,32 +22,38 @@ _BYTES_A_CPU_WORKER = 10 << 30  # both models in FP32, with room to spare
 
 
 class LocalRunner:
-    def __init__(self, device: DeviceChoice, precision: PrecisionChoice, workers: int | None) -> None:
+    def __init__(
+        self, device: DeviceChoice, precision: PrecisionChoice, workers: int | None, cores: int | None = None
+    ) -> None:
         self._device, self._precision, self._count = device, precision, workers
-        self._cores = hardware.usable_cores()
+        self._cores = cores or hardware.usable_cores()
         self._feeders = Pool(self._cores)
         self._model_pools: list[Pool] = []
         self._workers: list[Worker] = []
+        self._starting = threading.Lock()  # a restarted Ray actor gets several units at once
 
     def map(self, function: Callable[[Task], Result], tasks: Iterable[Task], /) -> Iterator[Result]:
         return self._feeders.map(function, tasks)
 
     def workers(self) -> list[Worker]:
-        if not self._workers:
-            remove_abandoned_spools()
-            self._feeders.submit(int)  # they start while the first worker imports torch
-            # Only workers import torch, so one of them is asked what devices there are.
-            self._model_pools = [Pool(1, self._cores)]
-            devices = self._model_pools[0].submit(hardware.devices, self._device)()
-            count = self._count or (self._cpu_workers() if devices == ["cpu"] else len(devices))
-            self._model_pools += [Pool(1, self._cores) for _ in range(count - 1)]
-            threads = max(self._cores // count, 1)
-            waits = [
-                pool.submit(describe_worker, devices[number % len(devices)], self._precision, threads)
-                for number, pool in enumerate(self._model_pools)
-            ]
-            self._workers = [wait() for wait in waits]
+        with self._starting:
+            self._workers = self._workers or self._start_workers()
         return self._workers
+
+    def _start_workers(self) -> list[Worker]:
+        remove_abandoned_spools()
+        self._feeders.submit(int)  # they start while the first worker imports torch
+        # Only workers import torch, so one of them is asked what devices there are.
+        self._model_pools = [Pool(1, self._cores)]
+        devices = self._model_pools[0].submit(hardware.devices, self._device)()
+        count = self._count or (self._cpu_workers() if devices == ["cpu"] else len(devices))
+        self._model_pools += [Pool(1, self._cores) for _ in range(count - 1)]
+        threads = max(self._cores // count, 1)
+        waits = [
+            pool.submit(describe_worker, devices[number % len(devices)], self._precision, threads)
+            for number, pool in enumerate(self._model_pools)
+        ]
+        return [result() for result in waits]
 
     def run_unit(self, worker: int, job: Job, unit: Unit) -> UnitResult:
         placement = self.workers()[worker].placement

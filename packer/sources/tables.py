@@ -80,7 +80,12 @@ def _csv_rows(path: Path, is_known: Callable[[str], bool]) -> Iterator[Row]:
     csv.field_size_limit(MAX_RECORD_BYTES)
     lines = read_lines(path)
     top = list(islice(lines, _HEADER_WITHIN_LINES))
-    if not "".join(top).strip():
+    written = [line for line in top if line.strip()]
+    if not written:
+        return
+    first = written[0]
+    if all("|" in line for line in written) and not any(map(is_known, first.split("|"))):
+        yield from _ljspeech_rows(chain(top, lines))
         return
     known, _, skipped, delimiter = max(
         (
@@ -91,10 +96,6 @@ def _csv_rows(path: Path, is_known: Callable[[str], bool]) -> Iterator[Row]:
         ),
         key=lambda candidate: candidate[:2],
     )
-    first = next(line for line in top if line.strip())
-    if "|" in first and (not known or (not any(map(is_known, first.split("|"))) and skipped)):
-        yield from _ljspeech_rows(chain(top, lines))
-        return
     if not known:
         raise DataError(
             f"{path} has no header row with a column that packer knows. It starts {first[:80]!r}."

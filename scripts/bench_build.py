@@ -1,0 +1,182 @@
+"""Times whole builds through the command, on made-up corpora.
+
+    python scripts/bench_build.py laion SCRATCH --clips 512 [--codec FOLDER]
+    python scripts/bench_build.py scale SCRATCH --clips 38427
+
+`laion`: TARs of 29 s MP3s with 780 kB records. Reports clips a second, overall and for each core second
+spent outside the model processes. `scale`: many 0.3 s clips through build, rebuild, verify, open and export.
+"""
+
+import argparse
+import hashlib
+import io
+import json
+import shutil
+import subprocess
+import sys
+import tarfile
+import time
+from contextlib import suppress
+from pathlib import Path
+
+import msgspec
+import numpy as np
+import psutil
+import soundfile
+
+from packer import audio
+from packer.processes import process_map
+from packer.scores.names import HEADS
+
+ROOT = Path(__file__).parent.parent
+TAR_CLIPS = {"laion": 255, "scale": 2000}
+RECORD_BYTES = 780_000
+
+
+def speech_mp3(seconds: float) -> bytes:
+    examples = sorted((ROOT / "examples/audio").glob("*.mp3"))
+    samples = np.concatenate([audio.convert(audio.decode(path), 24_000) for path in examples])
+    file = io.BytesIO()
+    options = {"format": "MP3", "bitrate_mode": "CONSTANT", "compression_level": 0.2}  # 128 kbit/s
+    soundfile.write(file, samples[: round(seconds * 24_000)], 24_000, **options)
+    return file.getvalue()
+
+
+def laion_record(number: int, sha256: str) -> dict:
+    rng = np.random.default_rng(number)
+    names = [head.ears for head in HEADS.values()] + [f"voiceclap_attribute:made_up_{n}" for n in range(92)]
+
+    def ears() -> dict:
+        kinds = ("scores_raw", "scores_training_z", "scores_reference_z")
+        return {kind: dict(zip(names, rng.uniform(0, 4, len(names)).tolist(), strict=True)) for kind in kinds}
+
+    words = [
+        {"w": f"word{rng.integers(5000)}{'.' * (n % 6 == 5)}", "start": n * 0.4, "end": n * 0.4 + 0.33}
+        for n in range(72)
+    ]
+    sentences = [
+        {"start": words[n]["start"], "end": words[n + 5]["end"], "humaneness_ears_medium": ears()}
+        for n in range(0, 72, 6)
+    ]
+    bursts = [
+        {"start_s": n, "end_s": n + 0.6, "caption": {"prediction": "A breath."}} for n in range(1, 28, 4)
+    ]
+    record = {
+        "id": f"en-{number:06}",
+        "language": "en",
+        "audio": {"duration_s": 29.0, "sha256": sha256},
+        "performance": {"source_subset": "made_up"},
+        "generation_metadata": {"voice": f"voice-{number % 30}", "challenge_id": number // 2},
+        "procedural": {"words": words, "sentences": sentences, "humaneness_ears_medium": ears()},
+        "moss": {"voice_caption": {"prediction": "A made-up voice. " * 45}, "burst_captions": bursts},
+    }
+    missing = RECORD_BYTES - len(msgspec.json.encode(record))
+    return record | {"embeddings": rng.normal(size=missing // 20).tolist()}
+
+
+def short_record(number: int, caption: str = "A made-up voice.") -> dict:
+    return {
+        "language": "en",
+        "voice": f"voice-{number % 30}",
+        "scenario": number // 2,
+        "caption": caption,
+        "words": [{"text": f"word{number}.", "start": 0.02, "end": 0.28}],
+        "sentences": [{"start": 0.02, "end": 0.28, "cue": "calm"}],
+    }
+
+
+def write_tar(task: tuple[str, Path, range, bytes, str | None]) -> None:
+    kind, path, numbers, mp3, first_caption = task
+    with tarfile.open(path, "w") as archive:
+        for number in numbers:
+            take = mp3 + b"TAG" + str(number).encode().ljust(125, b"\0")  # the tag makes each file unique
+            sha256 = hashlib.sha256(take).hexdigest()
+            record = (
+                laion_record(number, sha256) if kind == "laion" else short_record(number) | {"sha256": sha256}
+            )
+            if first_caption and number == 0:
+                record["caption"] = first_caption
+            for suffix, content in (("mp3", take), ("json", msgspec.json.encode(record))):
+                member = tarfile.TarInfo(f"{number:06}.{suffix}")
+                member.size = len(content)
+                archive.addfile(member, io.BytesIO(content))
+
+
+def timed(label: str, clips: int, *arguments: object) -> None:
+    """Memory is the peak over time of all processes together, shared pages counted once (PSS)."""
+    started = time.perf_counter()
+    process = psutil.Popen([sys.executable, *map(str, arguments)], stdout=subprocess.DEVNULL)
+    peak, cpu_s, models = 0, {}, set()
+    while True:
+        memory = 0
+        with suppress(psutil.Error):
+            for member in [process, *process.children(recursive=True)]:
+                memory += member.memory_full_info().pss
+                cpu_s[member.pid] = sum(member.cpu_times()[:2])
+                if member.pid not in models and "libtorch" in Path(f"/proc/{member.pid}/maps").read_text():
+                    models.add(member.pid)
+        peak = max(peak, memory)
+        with suppress(psutil.TimeoutExpired):
+            if process.wait(0.25):
+                sys.exit(f"{label} failed")
+            break
+    wall_s = time.perf_counter() - started
+    other_s = sum(seconds for pid, seconds in cpu_s.items() if pid not in models)
+    print(
+        f"{label:<22}{wall_s:8.1f} s {clips / wall_s:9.1f} clips/s {peak / 1e9:6.2f} GB"
+        f"{clips / other_s:9.1f} clips a core second outside the models",
+        flush=True,
+    )
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("kind", choices=TAR_CLIPS)
+    parser.add_argument("scratch", type=Path)
+    parser.add_argument("--clips", type=int, default=512)
+    parser.add_argument("--codec", default=ROOT / "tests/data/parity/tiny-checkpoint")
+    options = parser.parse_args()
+    kind, clips = options.kind, options.clips
+
+    folder = options.scratch / f"{kind}-{clips}"
+    shutil.rmtree(folder, ignore_errors=True)
+    (folder / "in").mkdir(parents=True)
+    mp3 = speech_mp3(29 if kind == "laion" else 0.3)
+    tasks = [
+        (kind, folder / f"in/{start:06}.tar", range(start, min(start + TAR_CLIPS[kind], clips)), mp3, None)
+        for start in range(0, clips, TAR_CLIPS[kind])
+    ]
+    with process_map() as mapper:
+        list(mapper(write_tar, tasks))
+
+    out = folder / "release"
+    build = (
+        "-m",
+        "packer",
+        "build",
+        folder / "in",
+        "--out",
+        out,
+        "--cache",
+        folder / "cache",
+        "--codec",
+        options.codec,
+    )
+    timed("build", clips, *build)
+    run = json.loads((out / "run.json").read_text())
+    print(f"  the encoder was busy for {run['encode_wall_s']:.1f} s")
+    timed("rebuild, no change", clips, *build)
+    if kind == "scale":
+        write_tar((*tasks[0][:-1], "Another caption."))
+        timed("rebuild, one caption", clips, *build)
+        print(f"  shard files written: {json.loads((out / 'run.json').read_text())['shards_written']}")
+    timed("verify", clips, "-m", "packer", "verify", out)
+    timed("open, with imports", clips, "-c", f"import packer; packer.open_release({str(out)!r})[0]")
+    for name in ("moss-jsonl", "humanness"):
+        timed(
+            f"export {name}", clips, "-m", "packer", "export", out, "--format", name, "--out", folder / name
+        )
+
+
+if __name__ == "__main__":
+    main()

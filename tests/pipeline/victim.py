@@ -1,0 +1,50 @@
+"""The `packer` command, made easy to interrupt: python -m tests.pipeline.victim MODE ARGUMENTS...
+
+`units`: work units of two clips, so that a small corpus has many.
+`forking`: for each number on stdin, a build that is killed just before its Nth change to the file system.
+"""
+
+import io
+import os
+import signal
+import sys
+
+import packer.building  # noqa: F401 (imported once, before forking)
+from packer import processes
+from packer.cli import main
+from packer.pipeline import work
+
+CHANGES = {"os.rename", "os.link", "os.mkdir", "os.remove", "os.rmdir", "os.chmod", "fcntl.flock"}
+
+
+def run_until(last):
+    steps = 0
+
+    def count(event, arguments):
+        nonlocal steps
+        if event in CHANGES or (event == "open" and arguments[2] & os.O_CREAT):
+            steps += 1
+            if steps == last:
+                os.kill(os.getpid(), signal.SIGKILL)
+
+    sys.stdout = sys.stderr = io.StringIO()
+    sys.addaudithook(count)
+    try:
+        main()
+    finally:
+        os.write(1, f"{steps}\n".encode())
+        os._exit(0)
+
+
+if __name__ == "__main__":
+    work._UNIT_CLIPS = 2
+    if sys.argv.pop(1) == "forking":
+        sys.dont_write_bytecode = True  # or the first build would take more steps than the others
+        processes.Pool.map = lambda _, function, tasks: map(function, tasks)  # so that every step is counted
+        for line in sys.stdin:
+            if not (child := os.fork()):
+                run_until(int(line))
+            if os.waitpid(child, 0)[1]:
+                print("killed", flush=True)
+    else:
+        main()

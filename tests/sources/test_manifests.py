@@ -1,0 +1,201 @@
+import json
+import unicodedata
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+
+from packer import limits
+from packer.errors import DataError
+from packer.records import Event, Word
+from packer.sources import Input, open_corpus, read_records
+from tests.corpora import wav_bytes, write_jsonl
+
+CLEAN = 'audio,language,duration,caption\nwav/Tür.wav,de,0.5,"Leise, müde."\nwav/b.wav,en,0.75,Calm.\n'
+ROWS = [
+    {"audio": "wav/Tür.wav", "language": "de", "duration": 0.5, "caption": "Leise, müde."},
+    {"audio": "wav/b.wav", "language": "en", "duration": 0.75, "caption": "Calm."},
+]
+EXPECTED = [("wav/Tür", "de", (0.5,), "Leise, müde."), ("wav/b", "en", (0.75,), "Calm.")]
+LINES = "".join(json.dumps(row) + "\n" for row in ROWS)
+
+SAVED = {
+    "clean.csv": CLEAN,
+    "excel.csv": "\ufeffsep=;\r\nAudio;Language;Duration;Caption\r\nwav\\Tür.wav;DE;0,5;Leise, müde.\r\n"
+    ";;;\r\nwav\\b.wav;en-US;0,75;Calm.\r\n",
+    "titled.csv": "Audio,,,\nMy takes, 2026\n\n" + CLEAN + "\n\n",
+    "typed.csv": ' AUDIO , Language,duration , caption\n wav/Tür.wav , German, 0:00.5, "Leise, müde."\n'
+    "./wav/b.wav,english,0.75 s,Calm. ",
+    "mac.csv": unicodedata.normalize("NFD", CLEAN).replace("\n", "\r"),
+    "trailing.csv": CLEAN.replace("\n", ",,\n"),
+    "tabs.tsv": CLEAN.replace(",", "\t").replace("Leise\t", "Leise,"),
+    "lines.jsonl": "\ufeff" + LINES.replace("\n", "\r\n\r\n"),
+    "pandas.jsonl": LINES.replace("}", ', "voice": NaN}'),
+    "list.json": json.dumps(ROWS, indent=2),
+    "nemo.json": LINES.replace('"audio"', '"audio_filepath"').replace('"language"', '"lang"'),
+}
+
+
+@pytest.fixture
+def folder(tmp_path):
+    (tmp_path / "wav").mkdir()
+    for seed, name in enumerate(("Tür.wav", "b.wav")):
+        (tmp_path / "wav" / name).write_bytes(wav_bytes(seed))
+    return tmp_path
+
+
+def read(path, **options):
+    with open_corpus(Input(path, **options)) as corpus:
+        assert corpus.rejections == corpus.duplicate_ids == []
+        return [(clip, corpus.notes(clip)) for clip in corpus.clips]
+
+
+def summary(path):
+    return [(clip.id, clip.language, clip.durations_s, notes.caption) for clip, notes in read(path)]
+
+
+def one_record(folder, **cells):
+    (record,) = read_records(write_jsonl(folder / "one.jsonl", [cells]))
+    return record
+
+
+@pytest.mark.parametrize("name", SAVED)
+def test_a_manifest_reads_the_same_however_it_was_saved(folder, name):
+    (folder / name).write_bytes(SAVED[name].encode())
+    assert summary(folder / name) == EXPECTED
+
+
+def test_parquet(folder):
+    pq.write_table(pa.Table.from_pylist(ROWS), folder / "clips.parquet")
+    assert summary(folder / "clips.parquet") == EXPECTED
+
+
+def test_a_file_name_in_the_other_unicode_form_is_found(folder):
+    (folder / "wav/Tür.wav").rename(folder / "wav" / unicodedata.normalize("NFD", "Tür.wav"))
+    (folder / "m.csv").write_text(CLEAN)
+    assert summary(folder / "m.csv") == EXPECTED
+
+
+def test_ids_stay_text(folder):
+    ids = ["007", "NA", "take.1", "take_1", "x" * 300, "1e5", "null", "=A1"]
+    (folder / "m.csv").write_text("id,audio\n" + "".join(f"{clip_id},wav/b.wav\n" for clip_id in ids))
+    assert [clip.id for clip, _ in read(folder / "m.csv")] == ids
+
+
+def test_an_absolute_path_leaves_no_trace(folder):
+    (folder / "lists").mkdir()
+    write_jsonl(folder / "lists/m.jsonl", [{"audio_filepath": str(folder / "wav/b.wav"), "mine": 1}])
+    with open_corpus(Input(folder / "lists/m.jsonl")) as corpus:
+        assert (corpus.clips[0].id, corpus.columns(corpus.clips[0])) == ("wav/b", {"mine": 1})
+
+
+def test_ljspeech(folder):
+    (folder / "wav").rename(folder / "wavs")
+    (folder / "metadata.csv").write_text(
+        'b|"Text, audio, id" in 1455|"Text, audio, id" in fourteen fifty-five\n'
+    )
+    ((clip, notes),) = read(folder)
+    assert (clip.id, notes.transcript) == ("b", '"Text, audio, id" in fourteen fifty-five')
+
+
+def test_audiofolder_with_split_folders(folder):
+    (folder / "wav").rename(folder / "test")
+    (folder / "test/metadata.csv").write_text("file_name,transcription\nb.wav,Hello.\n")
+    ((clip, notes),) = read(folder)
+    assert (clip.id, clip.split, notes.transcript) == ("test/b", "test", "Hello.")
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        (CLEAN.encode("cp1252"), "not UTF-8"),
+        (CLEAN.encode("utf-16"), "not UTF-8"),
+        (b"audio,caption\nb.wav,soft, slow\n", "line 2: 3 cells under 2"),
+        (b'audio,caption\na.wav,"open\nb.wav,calm\n', "line 2: a double quote"),
+        (b"audio,caption,caption\na.wav,x,y\n", "twice"),
+        (b"a.wav,hello\n", "no header"),
+        (b"audio,caption\n", "no recordings"),
+    ],
+)
+def test_an_ambiguous_table_names_the_cause(folder, content, message):
+    (folder / "m.csv").write_bytes(content)
+    with pytest.raises(DataError, match=message):
+        read(folder / "m.csv")
+
+
+@pytest.mark.parametrize(
+    "words",
+    [
+        [{"text": "Hi", "start": 0, "end": 0.4}, {"text": "there.", "start": 0.4, "end": 1}],
+        [{"w": "Hi", "start": 0.0, "end": 0.4, "end_span": 0.5}, {"w": "there.", "start": 0.4, "end": 1.0}],
+        {"word": [{"word": "Hi", "start": 0.0, "end": 0.4}, {"word": "there.", "start": 0.4, "end": 1.0}]},
+        {"chunks": [{"text": " Hi", "timestamp": [0, 0.4]}, {"text": " there.", "timestamp": [0.4, 1]}]},
+        {
+            "segments": [
+                {"words": [{"word": w, "start": s, "end": e}]}
+                for w, s, e in [("Hi", 0, 0.4), ("there.", 0.4, 1)]
+            ]
+        },
+        [
+            {"token": t, "start": s, "end": e}
+            for t, s, e in [("Hi", 0, 0.4), (" th", 0.4, 0.8), ("ere", 0.8, 1), (".", 1, 1)]
+        ],
+    ],
+)
+def test_word_lists_of_other_tools_inline_as_text_or_in_a_file(folder, words):
+    (folder / "words.json").write_text(json.dumps(words))
+    for cell in (words, json.dumps(words), "words.json"):
+        assert one_record(folder, words=cell).notes.words == (Word("Hi", 0, 0.4), Word("there.", 0.4, 1))
+    assert one_record(folder, words="words.json").columns() == {"words": words}
+
+
+def test_scores_in_an_object_and_as_columns(folder):
+    record = one_record(folder, scores={"emo_Anger": 1.5, "unknown": 2}, TEMP="3,5")
+    assert record.notes.scores == {"Anger": 1.5, "TEMP": 3.5}
+
+
+def test_events_are_selected_from_proposals(folder):
+    def proposal(start, end, probability, label):
+        classes = [{"label": label, "softmax_probability": 0.4}]
+        return {"start_s": start, "end_s": end, "onset_probability": probability, "top3_classes": classes}
+
+    proposals = [
+        proposal(2.0, 3.0, 0.9, "Sigh"),
+        proposal(2.4, 3.4, 0.8, "covered"),
+        proposal(1.4, 2.4, 0.6, "Gasp"),
+        proposal(5.0, 5.06, 0.9, "short"),
+        proposal(6.0, 7.0, 0.59, "unlikely"),
+    ]
+    write_jsonl(folder / "m.jsonl", [{"audio": "wav/b.wav", "burst_event_proposals": proposals}])
+    assert read(folder / "m.jsonl")[0][1].events == (Event(1.4, 2.4, "Gasp"), Event(2.0, 3.0, "Sigh"))
+
+
+@pytest.mark.parametrize(
+    ("cells", "fault"),
+    [
+        ({"words": [{"word": "1455"}]}, "needs a start and an end"),
+        ({"words": "hello there"}, "no file"),
+        ({"words": [1]}, "list of objects"),
+        ({"events": [{"start": 0, "end": 1}]}, "no text"),
+        ({"duration": "long"}, "must be a number"),
+        ({"sha256": "abc"}, "64 hexadecimal"),
+        ({"split": "holdout"}, "unknown split"),
+        ({"caption": ["a"]}, "must be text"),
+        ({"audio": "a.wav", "offset": 2.5}, "offset"),
+        ({"id": "x" * 5000}, "over the limit"),
+        ({"extra": json.loads("[" * 65 + "]" * 65)}, "nested deeper"),
+    ],
+)
+def test_a_bad_cell_faults_its_record(folder, cells, fault):
+    assert fault in one_record(folder, **cells).head.fault
+
+
+def test_brackets_and_quotes_inside_text_are_not_nesting(folder):
+    assert one_record(folder, caption='\\" [{' * 200, extra=[[1]] * 200).head.fault is None
+
+
+def test_an_endless_line_is_refused(folder):
+    with (folder / "m.jsonl").open("wb") as file:
+        file.truncate(limits.MAX_RECORD_BYTES * 100)
+    with pytest.raises(DataError, match="a record may have"):
+        read(folder / "m.jsonl")
