@@ -1,0 +1,71 @@
+"""Templates to pages, and the styles, scripts and data that lie beside them."""
+
+import base64
+import math
+import shutil
+from pathlib import Path
+from urllib.parse import urlencode
+
+import jinja2
+import msgspec
+from isal import igzip
+
+from packer.languages import language_name
+from packer.version import VERSION
+
+FILES = "report-files"  # the one folder beside the pages
+MARKER = ".packer-report"  # a folder that holds it is ours to replace, and its audio is never read as input
+
+_STATIC = Path(__file__).parent / "static"
+
+
+def write_page(path: Path, template: str, **context: object) -> None:
+    """The styles and scripts that the template asks for with `static(name)` are copied beside it."""
+
+    def static(name: str) -> str:
+        shutil.copyfile(_STATIC / name, path.parent / FILES / name)
+        return f"{FILES}/{name}"
+
+    (path.parent / FILES).mkdir(exist_ok=True)
+    (path.parent / FILES / MARKER).touch()
+    page = _TEMPLATES.get_template(template).render(static=static, version=VERSION, **context)
+    path.write_text(page, encoding="utf-8")
+
+
+def write_data(folder: Path, name: str, value: object) -> None:
+    """What `data.load(name)` gives a page in `folder`."""
+    packed = base64.b64encode(igzip.compress(msgspec.json.encode(value), mtime=0))
+    path = folder / FILES / "data" / f"{name}.js"
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_bytes(b'data.packed.set("%b", "%b");\n' % (name.encode(), packed))
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def _length(seconds: float) -> str:
+    if seconds < 100:
+        return f"{seconds:.0f} s"
+    return f"{seconds / 60:.1f} min" if seconds < 3600 else f"{seconds / 3600:,.1f} h"
+
+
+def _number(value: float | None, spec: str = ".2f") -> str:
+    return "not measured" if value is None or math.isnan(value) else format(value, spec).replace("-", "−")
+
+
+def _clips_link(**filters: str) -> str:
+    return f"clips.html#{urlencode(filters)}"
+
+
+_TEMPLATES = jinja2.Environment(
+    loader=jinja2.PackageLoader("packer.report"),
+    autoescape=True,
+    undefined=jinja2.StrictUndefined,
+    trim_blocks=True,
+    lstrip_blocks=True,
+)
+_TEMPLATES.filters.update(
+    commas="{:,}".format, counted=counted, language=language_name, hours=_length, number=_number
+)
+_TEMPLATES.globals.update(clips_link=_clips_link)

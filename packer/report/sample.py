@@ -1,0 +1,153 @@
+"""The clips that can be heard: which they are, and their audio, waveform and pitch."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+from msgspec import Struct
+
+from packer import audio, codec, hardware, prosody
+from packer.audio import Audio
+from packer.errors import ClipError, DataError, UsageError
+from packer.progress import note, progress
+from packer.prosody.tracking import FRAME_RATE
+from packer.records import CodecSpec
+from packer.release import Example, Release
+from packer.release.format import clip_key
+from packer.report.pages import write_data
+from packer.report.playable import HEARD_S, read_opening, write_playable
+from packer.sources import AudioRef, Input, open_corpus
+from packer.timebase import SPEECH_RATE, frame_count
+
+_SILENCE = 1e-3  # a lower peak is not drawn at full height
+
+
+@dataclass(frozen=True)
+class Listening:
+    """What to include for the ear."""
+
+    sample: int = 24  # clips
+    seed: int = 0
+    ids: Sequence[str] = ()  # clips to include besides
+    sources: Input | None = None
+    codec: str | None = None  # where the weights are, if not in the Hub's cache
+    device: hardware.DeviceChoice = "auto"
+
+
+@dataclass(frozen=True)
+class Sample:
+    rows: list[int]  # of the clips that got any audio
+    missing: list[str]  # sentences on what the whole report lacks
+
+
+class _Sound(Struct):
+    url: str
+    peaks: list[int]  # FRAME_RATE a second, in per cent of the largest
+    pitch_hz: list[int]  # likewise; 0 where unvoiced
+
+
+def choose_rows(ids: Sequence[str], flagged: Sequence[bool], size: int, seed: int) -> list[int]:
+    """Flagged clips get half the places first. The order is by a hash, so a new clip changes little."""
+    order = sorted(range(len(ids)), key=lambda row: clip_key(f"{seed}:{ids[row]}"))
+    favoured = [row for row in order if flagged[row]][: (size + 1) // 2]
+    return sorted(list(dict.fromkeys([*favoured, *order]))[:size])
+
+
+def write_sample(release: Release, folder: Path, listening: Listening) -> Sample:
+    index = release.index(["id", "flags"]).to_pydict()
+    chosen = choose_rows(index["id"], list(map(bool, index["flags"])), listening.sample, listening.seed)
+    rows = sorted({*chosen, *map(release.position, listening.ids)})
+    if not rows:
+        return Sample([], ["It was made without a sample of clips; set one with --sample."])
+    recordings = _recordings(listening.sources) if listening.sources else None
+    if recordings is not None and not recordings.keys() & release.index(["audio_sha256"])[0].to_pylist():
+        raise UsageError(
+            "--sources holds none of this release's recordings. Name the input that it was built from."
+        )
+    decoder = _decoder(release.manifest.codec, listening)
+    missing = [
+        *["The original recordings are not included; add them with --sources."] * (recordings is None),
+        *["There are no reconstructions, as the codec's weights were not at hand; see --codec."]
+        * (not decoder),
+    ]
+    if recordings is None and not decoder:
+        return Sample([], missing)
+    heard = []
+    with progress("Writing audio", len(rows)) as advance:
+        for row in rows:
+            if _write_clip(release, row, recordings, decoder, missing, folder):
+                heard.append(row)
+            advance(1)
+    return Sample(heard, missing)
+
+
+def _recordings(sources: Input) -> dict[str, AudioRef]:
+    with open_corpus(sources, keep_sources=False) as corpus:
+        return {clip.sha256: clip.audio for clip in corpus.clips}
+
+
+def _decoder(spec: CodecSpec, listening: Listening) -> codec.Decoder | None:
+    """Weights that the user named must load. Without that, the report does without them."""
+    placement = hardware.place(listening.device)
+    try:
+        return codec.decoder_for(spec, listening.codec, placement)
+    except UsageError as error:
+        if listening.codec:
+            raise
+        note(f"The report will have no reconstructions. {error}")
+        return None
+
+
+def _write_clip(
+    release: Release,
+    row: int,
+    recordings: dict[str, AudioRef] | None,
+    decoder: codec.Decoder | None,
+    missing: list[str],
+    folder: Path,
+) -> bool:
+    versions, remarks = {}, list(missing)
+    try:
+        example = release[row]
+        if decoder:
+            versions["codec"] = _reconstruction(example, release.manifest.codec, decoder)
+    except DataError:  # the audit and the clip's own page report it
+        return False
+    if recordings is not None:
+        try:
+            versions["original"] = _original(example, recordings)
+        except ClipError as error:
+            note(f"{example.id!r} has no original in the report: {error}.")
+            remarks.append(
+                "The original was not among the sources, or has changed since the release was built."
+            )
+    if example.duration_s > HEARD_S:
+        remarks.append(f"Only the first {HEARD_S} s can be heard here.")
+    key = clip_key(example.id)
+    sounds = {name: _sound(folder, f"{key}-{name}", sound) for name, sound in versions.items()}
+    if sounds:
+        write_data(folder, f"sound-{row}", {"sounds": sounds, "remarks": remarks})
+    return bool(sounds)
+
+
+def _reconstruction(example: Example, spec: CodecSpec, decoder: codec.Decoder) -> Audio:
+    length = min(example.samples, HEARD_S * spec.sample_rate)
+    (samples,) = decoder.decode([example.codes[: frame_count(length, spec.frame_samples)]])
+    return Audio(samples[:length], spec.sample_rate)
+
+
+def _original(example: Example, recordings: dict[str, AudioRef]) -> Audio:
+    if example.audio_sha256 not in recordings:
+        raise ClipError("no recording under --sources has its SHA-256")
+    return read_opening(recordings[example.audio_sha256], example.audio_sha256)
+
+
+def _sound(folder: Path, name: str, sound: Audio) -> _Sound:
+    speech = audio.convert(sound, SPEECH_RATE)
+    peaks = np.maximum.reduceat(np.abs(speech[:, 0]), np.arange(0, len(speech), SPEECH_RATE // FRAME_RATE))
+    percent = np.rint(100 * peaks / peaks.max(initial=_SILENCE))
+    pitch_hz = np.rint(np.nan_to_num(prosody.track(speech).pitch_hz))
+    return _Sound(
+        write_playable(folder, name, sound), percent.astype(int).tolist(), pitch_hz.astype(int).tolist()
+    )
