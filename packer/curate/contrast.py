@@ -13,6 +13,7 @@ from scipy.special import stdtrit
 
 from packer.curate.bands import Band, BandFlag, bands_with
 from packer.curate.output import output_folder, write_csv, write_jsonl
+from packer.curate.pages.contrast import write_contrast_page
 from packer.curate.takes import Intensity, Take, manifest_row, read_takes
 from packer.records import Delivery
 from packer.scores.ranks import Floats
@@ -99,7 +100,9 @@ def contrast(source: Input, out: Path, bands: Sequence[str] = ()) -> Contrast:
         write_jsonl(
             folder / "clips.jsonl", (manifest_row(t, out, t.id in confirmed) for t in takes if _passes(t))
         )
-    return Contrast(rows, pairs, left_out, len(confirmed))
+        found = Contrast(rows, pairs, left_out, len(confirmed))
+        write_contrast_page(found, source.audio, folder, THIN, CONFIDENCE)
+    return found
 
 
 def _cell_rows(rows: list[Row]) -> list[tuple[object, ...]]:

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import msgspec
 from isal import isal_zlib
+from isal.igzip_lib import IsalError
 
 from packer.errors import ClipError
 from packer.limits import MAX_SIDECAR_BYTES
@@ -30,7 +31,7 @@ def read_head(shard: Path, offset: int, size: int) -> SidecarHead:
                 break
     except OSError as error:
         raise ClipError(f"its sidecar shard cannot be read ({error.strerror})") from error
-    except (isal_zlib.error, msgspec.DecodeError, UnicodeDecodeError) as error:
+    except (IsalError, msgspec.DecodeError, UnicodeDecodeError) as error:
         raise ClipError(f"its sidecar is damaged ({error})") from error
     raise ClipError("its sidecar is cut short, or holds no input record")
 

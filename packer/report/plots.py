@@ -43,7 +43,7 @@ _FONT_FAMILY = re.compile(r"font-family: [^;\"]*;? ?")
 _TAIL_PERCENT = 0.5
 
 
-def plot(draw: Callable[[Axes], None], inches: tuple[float, float] = (5.2, 2.2)) -> Markup:
+def plot(draw: Callable[[Axes], None], inches: tuple[float, float] = (4.9, 2.1)) -> Markup:
     svg = io.StringIO()
     with mpl.rc_context(mpl.rcParamsDefault | _STYLE):  # type: ignore[arg-type]
         figure = Figure(figsize=inches, layout="constrained")

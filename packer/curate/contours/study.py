@@ -121,6 +121,7 @@ def _study(
 
 def _write(study: ContourStudy, folder: Path) -> None:
     from packer.curate.contours.figure import draw_families  # matplotlib would slow every worker's start
+    from packer.curate.pages.contours import write_contours_page
 
     write_jsonl(folder / "contours.jsonl", study.members)
     families = (
@@ -130,6 +131,7 @@ def _write(study: ContourStudy, folder: Path) -> None:
     write_jsonl(folder / "families.jsonl", families)
     write_jsonl(folder / "left-out.jsonl", study.left_out)
     draw_families(folder / "families.png", study.families, np.array([m.contour for m in study.members]))
+    write_contours_page(study, folder)
     if study.lifts:
         rows = (
             [round(cell, 6) if isinstance(cell, float) else cell for cell in astuple(row)]

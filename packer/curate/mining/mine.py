@@ -16,6 +16,7 @@ from packer.curate.mining.results import AxisSummary, Card, Chain, Mined
 from packer.curate.mining.rules import LONGEST, TIERS, Axis, Course, Rows, Rule
 from packer.curate.mining.speakers import Speakers
 from packer.curate.output import output_folder, write_csv, write_jsonl
+from packer.curate.pages.chains import write_chains_page
 from packer.curate.ranking import each_axis
 from packer.curate.table import ScoreTable, read_scores
 from packer.errors import DataError, UsageError
@@ -91,6 +92,7 @@ def mine(source: Input, out: Path, rule: Rule, options: Options) -> Mined:
             if options.render:
                 _render(mined, found, source, options.render, folder)
         write_csv(folder / "tiers.csv", ("rule", "axis", "T", "k", "chains"), _tier_rows(mined))
+        write_chains_page(mined, folder)
     return mined
 
 
