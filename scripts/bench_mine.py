@@ -10,6 +10,7 @@ import os
 import subprocess
 import sys
 import time
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -74,7 +75,8 @@ def main() -> None:
     for clips in options.clips:
         table, out = options.folder / f"scores-{clips}.parquet", options.folder / "mined"
         if not table.exists():
-            write_table(table, clips)
+            with ProcessPoolExecutor(1) as pool:  # or the commands would inherit its peak memory
+                pool.submit(write_table, table, clips).result()
         for job, arguments in {
             "rank 40 emotions and count all B1 tiers": ("mine", table, "--out", out),
             "write the best chains of one emotion": ("mine", table, "--out", out, "--axis", "Anger"),

@@ -5,6 +5,7 @@ from collections import Counter
 from pathlib import Path
 from typing import Literal, TypeVar, get_args
 
+import msgspec
 from msgspec import Struct
 
 from packer.curate.axes import known_score, nearest_emotion
@@ -109,6 +110,8 @@ def manifest_row(take: Take, folder: Path, confirmed: bool) -> dict[str, object]
     row: dict[str, object] = {"id": take.id}
     if head.audio and not head.audio.member:
         row["audio"] = os.path.relpath(head.audio.path, folder.resolve())
-    row |= {h: cell for h, cell in take.entry.members.items() if column_name(h) not in ("id", "delivery")}
+    for header, cell in take.entry.members.items():
+        if column_name(header) not in ("id", "delivery"):
+            row[header] = msgspec.json.decode(cell)  # its own text may span lines
     row |= {name: value for name in ("sha256", "voice") if (value := getattr(head, name))}
     return row | {"directed": take.delivery, "delivery": take.delivery if confirmed else None}

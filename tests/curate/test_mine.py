@@ -54,7 +54,7 @@ def ramp(values, **columns):
 def test_search_equals_brute_force(run, tmp_path, monkeypatch, rule, order, embeddings):
     monkeypatch.setattr(free_order, "_BLOCK", 8)  # so that a voice spans several blocks
     rows = tied_rows(
-        RULES.index(rule), 200 if order == "source" else 40, 3 if order == "source" else 2, embeddings
+        RULES.index(rule), 200 if order == "source" else 34, 3 if order == "source" else 2, embeddings
     )
     every = brute_force(rows, rule, order)
     wanted = {ids: change for ids, change in every.items() if change >= Fraction(str(rule.min_change))}

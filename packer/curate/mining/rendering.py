@@ -93,7 +93,7 @@ def _pieces(source: Input, wanted: set[str]) -> dict[str, _Piece]:
 def _located(source: Input, wanted: set[str]) -> dict[str, _Piece]:
     if not wanted:
         return {}
-    pieces, faults = {}, dict.fromkeys(wanted, "it is not among the input's recordings")
+    faults = dict.fromkeys(wanted, "it is not among the input's recordings")
     with open_corpus(source, keep_sources=False) as corpus:
         faults |= {rejection.id: rejection.reason for rejection in corpus.rejections}
         pieces = {clip.id: _Piece(clip, corpus.notes(clip)) for clip in corpus.clips if clip.id in wanted}
