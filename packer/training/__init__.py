@@ -3,6 +3,16 @@
 from packer.training.collator import Collator
 from packer.training.layouts import IGNORE, Layouts, labels_of
 from packer.training.prompts import Prompt, PromptStyle
+from packer.training.sampler import TokenBudgetSampler
 from packer.training.vocabulary import TokenIds
 
-__all__ = ["IGNORE", "Collator", "Layouts", "Prompt", "PromptStyle", "TokenIds", "labels_of"]
+__all__ = [
+    "IGNORE",
+    "Collator",
+    "Layouts",
+    "Prompt",
+    "PromptStyle",
+    "TokenBudgetSampler",
+    "TokenIds",
+    "labels_of",
+]

@@ -2,14 +2,17 @@
 
 import os
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Any, Literal, TypeVar
 
 import msgspec
 import numpy as np
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, NDArray
 
 from packer.errors import DataError, UsageError
+from packer.processes import batched
+from packer.progress import progress
 from packer.release import Example, Release, open_release
 from packer.release import format as fmt
 from packer.training.layouts import CHANNELS, IGNORE, Layout, Layouts, Rows, labels_of
@@ -21,6 +24,9 @@ if TYPE_CHECKING:
 
 Item = Example | Mapping[str, Any]  # ours, or a row of `datasets` or `webdataset`
 PaddingSide = Literal["left", "right"]
+Packed = TypeVar("Packed")
+
+_MEASURED_AT_ONCE = 256
 
 
 class Collator:
@@ -80,9 +86,19 @@ class Collator:
 
     def rows(self, example: Item) -> Rows:
         """One example's `input_ids`, unpadded, without torch."""
-        return self._pack(example, lambda prompt, codes: self.layouts.training(prompt, codes, self.layout))
+        return self._pack(example, partial(self.layouts.training, layout=self.layout))
 
-    def _pack(self, example: Item, lay_out: Callable[[Prompt, ArrayLike], Rows]) -> Rows:
+    def lengths(self, examples: Sequence[Item]) -> NDArray[np.int64]:
+        """The exact rows of each example, for `TokenBudgetSampler`. It reads and tokenises all of them."""
+        parts_of = partial(self.layouts.training_parts, layout=self.layout)
+        lengths = []
+        with progress("Measuring", len(examples)) as advance:
+            for group in batched(examples, _MEASURED_AT_ONCE):
+                lengths += self.layouts.lengths([self._pack(example, parts_of) for example in group])
+                advance(len(group))
+        return np.array(lengths, np.int64)
+
+    def _pack(self, example: Item, lay_out: Callable[[Prompt, ArrayLike], Packed]) -> Packed:
         record, codes = _record_and_codes(example)
         reference_id = self.style.reference_id(record)
         references = (self.release[reference_id].codes,) if self.release and reference_id else ()

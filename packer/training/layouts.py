@@ -1,7 +1,7 @@
 """A prompt and its codes as rows of 13 channels: a text token, then one frame's 12 codes."""
 
-from collections.abc import Iterable
-from itertools import groupby
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import chain, groupby
 from typing import Literal
 
 import numpy as np
@@ -14,7 +14,7 @@ from packer.training.vocabulary import TokenIds, Vocabulary
 
 Layout = Literal["bare", "chat"]
 Rows = NDArray[np.int64]  # [rows, CHANNELS]
-_Part = str | int | Rows  # text, a special token, or finished rows
+Part = str | int | Rows  # text, a special token, or finished rows
 
 CHANNELS = 1 + CODEBOOKS
 IGNORE = -100  # the label that gets no loss
@@ -30,14 +30,17 @@ class Layouts:
         self._encode = vocabulary.encode
 
     def training(self, prompt: Prompt, codes: ArrayLike, layout: Layout) -> Rows:
-        references: list[_Part] = []
+        return self._rows(self.training_parts(prompt, codes, layout))
+
+    def training_parts(self, prompt: Prompt, codes: ArrayLike, layout: Layout) -> list[Part]:
+        references: list[Part] = []
         for reference in prompt.references:
             references += ["\n", *self._audio(reference, self.ids.user_slot)]
         user = [_OPENING, *(references[1:] or ["None"]), _fields(prompt), prompt.text, _CLOSING]
         target = self._audio(codes, self.ids.assistant_slot)
         if layout == "chat":
             user, target = self._turn("user", user), self._turn("assistant", target)
-        return self._rows(_joined([*user, *target]))
+        return list(_joined([*user, *target]))
 
     def generation(self, prompt: Prompt) -> Rows:
         """Ends where the first frame is due. It is wrapped as a chat whatever the training layout was."""
@@ -45,10 +48,18 @@ class Layouts:
         user = [_OPENING, *(references or ["None"]), _fields(prompt), prompt.text, _CLOSING]
         return self._rows([*self._turn("user", user), self.ids.im_start, "assistant\n", self.ids.audio_start])
 
-    def _turn(self, role: str, content: Iterable[_Part]) -> list[_Part]:
+    def lengths(self, examples: Sequence[Sequence[Part]]) -> list[int]:
+        """The rows that each would make. Their text is tokenised together, on every core."""
+        tokens = self._tokens(chain.from_iterable(examples))
+        return [
+            sum(len(part) if isinstance(part, np.ndarray) else len(next(tokens)) for part in parts)
+            for parts in examples
+        ]
+
+    def _turn(self, role: str, content: Iterable[Part]) -> list[Part]:
         return [self.ids.im_start, f"{role}\n", *content, self.ids.im_end, "\n"]
 
-    def _audio(self, codes: ArrayLike, slot: int) -> list[_Part]:
+    def _audio(self, codes: ArrayLike, slot: int) -> list[Part]:
         codes = np.asarray(codes)
         if codes.dtype.kind not in "iu" or codes.shape[1:] != (CODEBOOKS,) or not len(codes):
             raise DataError(f"its codes are {codes.dtype} {list(codes.shape)}, not integers [T, {CODEBOOKS}]")
@@ -64,15 +75,22 @@ class Layouts:
         rows[:, 0], rows[:, 1:] = slot, codes
         return [self.ids.audio_start, rows, self.ids.audio_end]
 
-    def _rows(self, parts: Iterable[_Part]) -> Rows:
-        blocks = []
-        for part in parts:
-            if not isinstance(part, np.ndarray):
-                tokens = self._encode(part) if isinstance(part, str) else [part]
-                part = np.full((len(tokens), CHANNELS), self.ids.audio_pad, np.int64)
-                part[:, 0] = tokens
-            blocks.append(part)
-        return np.concatenate(blocks)
+    def _tokens(self, parts: Iterable[Part]) -> Iterator[list[int]]:
+        """Of each part that is not finished rows."""
+        unfinished = [part for part in parts if not isinstance(part, np.ndarray)]
+        encoded = iter(self._encode([part for part in unfinished if isinstance(part, str)]))
+        return (next(encoded) if isinstance(part, str) else [part] for part in unfinished)
+
+    def _rows(self, parts: Sequence[Part]) -> Rows:
+        tokens = self._tokens(parts)
+        return np.concatenate(
+            [p if isinstance(p, np.ndarray) else self._text_rows(next(tokens)) for p in parts]
+        )
+
+    def _text_rows(self, tokens: list[int]) -> Rows:
+        rows = np.full((len(tokens), CHANNELS), self.ids.audio_pad, np.int64)
+        rows[:, 0] = tokens
+        return rows
 
 
 def labels_of(rows: Rows, ids: TokenIds) -> Rows:
@@ -99,7 +117,7 @@ def _fields(prompt: Prompt) -> str:
     return "".join(f"\n- {name}:\n{value}" for name, value in fields.items()) + "\n- Text:\n"
 
 
-def _joined(parts: Iterable[_Part]) -> Iterable[_Part]:
+def _joined(parts: Iterable[Part]) -> Iterable[Part]:
     for is_text, run in groupby(parts, lambda part: isinstance(part, str)):
         members = list(run)
         yield from ["".join(map(str, members))] if is_text else members

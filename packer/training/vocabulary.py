@@ -1,5 +1,6 @@
 """A model's tokenizer and special ids, read from its folder as data: none of its code is run."""
 
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -52,11 +53,12 @@ class Vocabulary:
             raise UsageError(f"{folder / 'tokenizer.json'} is not a tokenizer: {error}") from error
         self.ids = self._read_ids(codebook_size, audio_pad_code)
 
-    def encode(self, text: str) -> list[int]:
-        tokens: list[int] = self._tokenizer.encode(text, add_special_tokens=False).ids
-        if special := self._added.keys() & tokens:
-            raise DataError(f"its text would become the special token {self._added[min(special)]}")
-        return tokens
+    def encode(self, texts: list[str]) -> list[list[int]]:
+        encoded = [each.ids for each in self._tokenizer.encode_batch_fast(texts, add_special_tokens=False)]
+        # Some kinds of tokenizer also have their special tokens in the ordinary vocabulary.
+        if special := self._added.keys() & chain.from_iterable(encoded):
+            raise DataError(f"the text would become the special token {self._added[min(special)]}")
+        return encoded
 
     def has_chat_template(self) -> bool:
         """Refuses a template that is not plain ChatML, whose rows the chat layout would get wrong."""

@@ -1,0 +1,98 @@
+"""What every export checks, and where it is written."""
+
+import os
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Literal, NamedTuple
+
+from packer.curate.output import output_folder
+from packer.errors import UsageError
+from packer.export import humanness, moss
+from packer.files import atomic_write
+from packer.records import CodecSpec, Split
+from packer.release import Release
+from packer.training import PromptStyle
+from packer.training.prompts import check_choice
+
+Format = Literal["moss-jsonl", "humanness"]
+
+_MOSS_V2 = ("moss", 48_000, 3840, 1024)  # family, sample rate, samples a frame, codes a codebook
+
+
+class Exported(NamedTuple):
+    clips: dict[Split, int]
+    notes: list[str]  # what the user should know before training on it
+
+
+def export(
+    release: Release,
+    format: Format,
+    out: str | os.PathLike[str],
+    split: str = "all",
+    style: PromptStyle = PromptStyle(),  # noqa: B008 (it is frozen)
+) -> Exported:
+    """`out` is a folder. For moss-jsonl it gets a file for each split, or may itself be one .jsonl file."""
+    check_choice("--format", format, Format)
+    out = Path(out)
+    notes = _check_codec(release.manifest.codec, format)
+    clips = _clips_by_split(release, split)
+    if format == "humanness":
+        if style != PromptStyle():
+            raise UsageError(
+                "--dialect, --text, --reference-share and --seed are for moss-jsonl. "
+                "With humanness, LAION's packing code chooses the prompt."
+            )
+        with output_folder(out, "export", [release.path]) as folder:
+            notes += humanness.write_tuning_release(folder, release, list(clips))
+    else:
+        notes += _export_moss(release, out, list(clips), style)
+    return Exported(clips, notes)
+
+
+def check_outside(release: Release, out: Path) -> None:
+    if out.resolve().is_relative_to(release.path.resolve()):
+        raise UsageError(f"--out {out} is inside the release. Choose a place outside it.")
+
+
+def _export_moss(release: Release, out: Path, splits: Sequence[Split], style: PromptStyle) -> list[str]:
+    if out.suffix.lower() != ".jsonl":
+        with output_folder(out, "export", [release.path]) as folder:
+            for split in splits:
+                with atomic_write(folder / f"{split}.jsonl") as file:
+                    moss.write_jsonl(file, release, [split], style)
+        return [moss.TRAINER_NOTE]
+    check_outside(release, out)
+    if out.exists() and not (out.is_file() and (not out.stat().st_size or moss.is_export(out))):
+        raise UsageError(f"--out {out} exists and was not written by `packer export`. Name a new file.")
+    with atomic_write(out.resolve()) as file:
+        moss.write_jsonl(file, release, splits, style)
+    if len(splits) == 1:
+        return [moss.TRAINER_NOTE]
+    return [
+        moss.TRAINER_NOTE,
+        f"This one file holds {' and '.join(splits)}, and the trainer uses every line. To keep clips held "
+        "out, pass --split train, or a folder as --out.",
+    ]
+
+
+def _check_codec(codec: CodecSpec, format: Format) -> list[str]:
+    if (codec.family, codec.sample_rate, codec.frame_samples, codec.codebook_size) != _MOSS_V2:
+        raise UsageError(
+            f"This release was made with the {codec.name} codec, but {format} is for models built on MOSS "
+            "Audio Tokenizer v2, to which its codes mean nothing. Build with --codec moss-v2, or train with "
+            "packer.Collator."
+        )
+    if codec.name == "custom":
+        return [
+            f"These codes are from a custom checkpoint ({codec.sha256}); they suit only a model built on it."
+        ]
+    return []
+
+
+def _clips_by_split(release: Release, split: str) -> dict[Split, int]:
+    if split != "all":
+        release.split(split)  # refuses one that is unknown, or was not built
+    clips = {name: of.clips for name, of in release.manifest.splits.items() if split in ("all", name)}
+    if not any(clips.values()):
+        raise UsageError(f"There is nothing to export: {release.path} has no clips in {' or '.join(clips)}.")
+    return {name: count for name, count in clips.items() if count}

@@ -1,0 +1,62 @@
+"""Runs of consecutive clips: what one worker exports at a time."""
+
+from collections.abc import Callable, Iterator, Sequence
+from functools import lru_cache
+from pathlib import Path
+from typing import NamedTuple, TypeVar
+
+from packer.errors import DataError
+from packer.processes import batched, process_map
+from packer.progress import progress
+from packer.records import Split
+from packer.release import Release, open_release
+from packer.release import format as fmt
+
+Result = TypeVar("Result")
+
+_CLIPS, _FRAMES = 2000, 250_000  # at most, which is about 12 MB as JSON
+_WORTH_PROCESSES_BYTES = 16 << 20  # of shards; less is exported before a process has started
+
+
+class Run(NamedTuple):
+    path: Path
+    index_sha256: str
+    number: int
+    split: Split
+    positions: range
+
+    @property
+    def release(self) -> Release:
+        return _opened(self.path, self.index_sha256)
+
+
+def map_runs(
+    function: Callable[[Run], Result], release: Release, splits: Sequence[Split]
+) -> Iterator[tuple[Run, Result]]:
+    """In order, on every core, with only a few results in memory."""
+    frames = release.index(["frames"])["frames"].to_pylist()
+    runs: list[Run] = []
+    for split in splits:
+        for rows in batched(release.split(split).positions, _CLIPS, frames.__getitem__, _FRAMES):
+            runs.append(Run(release.path, _digest(release), len(runs), split, range(rows[0], rows[-1] + 1)))
+    small = sum(shard.size for shard in release.manifest.shards) < _WORTH_PROCESSES_BYTES
+    clips = sum(len(run.positions) for run in runs)
+    try:
+        with process_map(1 if small else None) as mapper, progress("Exporting", clips) as advance:
+            for run, result in zip(runs, mapper(function, runs), strict=True):
+                yield run, result
+                advance(len(run.positions))
+    finally:
+        _opened.cache_clear()
+
+
+def _digest(release: Release) -> str:
+    return release.manifest.files["index.parquet"].sha256
+
+
+@lru_cache(1)
+def _opened(path: Path, index_sha256: str) -> Release:
+    release = open_release(path)
+    if _digest(release) != index_sha256:
+        raise DataError(f"{path / fmt.INDEX} changed during the export. Export again once the build is done.")
+    return release
