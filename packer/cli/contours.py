@@ -42,7 +42,7 @@ def contours(
         first = study.left_out[0]
         example = printable(f"{first.id}: {first.reason}")
         print(f"Clips left out: {len(study.left_out):,}, listed in left-out.jsonl, such as {example}.")
-    print(f"Wrote {out}; families.png shows the families.")
+    print(f"Wrote {out}; index.html and families.png show the families.")
 
 
 def _print_families(study: "ContourStudy") -> None:

@@ -82,7 +82,7 @@ def contrast(
         print(printable(f"Left out {count:,} with {reason}."))
     print(
         printable(
-            f"Wrote {out / 'contrast.jsonl'}. "
+            f"Wrote {out / 'contrast.jsonl'}, and {out / 'index.html'} to listen. "
             f"In {out / 'clips.jsonl'}, the {found.confirmed:,} takes that show containment keep `delivery`."
         )
     )

@@ -98,6 +98,7 @@ def mine(
     print_ties({name: summary.tie_share for name, summary in mined.axes.items()})
     if not mined.speakers_checked:
         print("Speaker match was not measured: the input has no embeddings.")
+    print(printable(f"To see and hear the results, open {out / 'index.html'}"))
     if axis is None:
         print(printable(f"Wrote {out / 'tiers.csv'}. Add --axis NAME to get the chains of one score."))
         return

@@ -14,6 +14,7 @@ from packer.curate.contours.lift import lifts
 from packer.curate.contours.shapes import BINS, contour_of
 from packer.errors import DataError, UsageError
 from packer.timebase import SPEECH_RATE
+from tests.corpora import fingerprint
 from tests.prosody.signals import noise, silence, voice
 from tests.support import EXAMPLES, TINY_CHECKPOINT, run_packer
 
@@ -87,8 +88,7 @@ def test_a_second_run_tracks_nothing_and_row_order_changes_nothing(tmp_path, mon
         tmp_path / "reversed.jsonl", tmp_path / "b", cache=tmp_path / "cache", families=3, audio=EXAMPLES
     )
     assert len(first.members) == 13
-    for file in (tmp_path / "a").iterdir():
-        assert file.read_bytes() == (tmp_path / "b" / file.name).read_bytes()
+    assert fingerprint(tmp_path / "a") == fingerprint(tmp_path / "b")
 
 
 def test_a_release_needs_its_audio_and_then_reads_like_its_input(tmp_path):
