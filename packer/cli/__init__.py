@@ -1,5 +1,6 @@
 """The `packer` command. Its modules only parse and print, and import the rest when a command runs."""
 
+import io
 import sys
 from concurrent.futures import BrokenExecutor
 from importlib import import_module
@@ -7,6 +8,7 @@ from importlib.util import find_spec
 
 import typer
 
+from packer.cli.tables import printable
 from packer.errors import PackerError
 
 # Each is the function of that name in the module of that name.
@@ -39,6 +41,8 @@ def _packer(
 
 
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # a terminal may lack a clip's characters
     try:
         app(prog_name="packer")
     except PackerError as error:
@@ -50,5 +54,5 @@ def main() -> None:
 
 
 def _fail(message: str, status: int) -> None:
-    print(f"error: {message}", file=sys.stderr)
+    print(f"error: {printable(message)}", file=sys.stderr)
     sys.exit(status)

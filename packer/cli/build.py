@@ -79,10 +79,8 @@ def _report(result: "BuildResult") -> None:
     for rejection in result.rejections[:_SHOWN_REJECTIONS]:
         print(printable(f"Left out {rejection.id}: {rejection.reason}"))
     if result.manifest is None or result.run is None:
-        print_table("Plan", ("Split", "Clips"), result.planned.items())
-        print(
-            f"{len(result.rejections):,} left out. Nothing was published: a plain `packer build` does that."
-        )
+        print_table("The whole plan", ("Split", "Clips"), result.planned.items())
+        print("Done. A dry run or a part publishes nothing: a plain `packer build` does that.")
         return
     manifest, run = result.manifest, result.run
     print_splits(str(result.path), manifest)

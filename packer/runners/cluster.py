@@ -136,8 +136,8 @@ class RayRunner:
         for node, (digest, unseen) in zip(nodes, _get(checks), strict=True):
             if unseen:
                 raise UsageError(
-                    f"The Ray node {node['NodeManagerHostname']} cannot see {unseen[0]}. The input, --cache and "
-                    "--out must be on storage that every node mounts at the same path."
+                    f"The Ray node {node['NodeManagerHostname']} cannot see {unseen[0]}. The input, "
+                    "--cache and --out must be on storage that every node mounts at the same path."
                 )
             if digest != code_digest():
                 raise UsageError(f"The Ray node {node['NodeManagerHostname']} has another version of packer.")

@@ -1,7 +1,8 @@
 """One record in packer's own columns, or in the near-synonyms that other tools use."""
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from difflib import get_close_matches
 from functools import lru_cache
 from pathlib import Path, PureWindowsPath
 from typing import Any, TypeVar
@@ -48,6 +49,14 @@ class Home(Struct, frozen=True):
 
 def is_known(header: str) -> bool:
     return column_name(header) in _COLUMNS or score_name(header.strip()) is not None
+
+
+def misspellings(headers: Iterable[str]) -> dict[str, str]:
+    """Headers that are nearly one of our columns, which the record lacks."""
+    headers = tuple(headers)
+    lacking = [column for column in _SPELLINGS if column not in _layout(headers)[0]]
+    near = {h: get_close_matches(column_name(h), lacking, 1, 0.82) for h in headers if not is_known(h)}
+    return {header: matches[0] for header, matches in near.items() if matches}
 
 
 def parse_record(text: bytes, origin: str, home: Home, opened: list[Path]) -> Record:
@@ -133,9 +142,9 @@ def _fill_head(head: Head, cells: dict[str, Any], home: Home) -> None:
     if values.text(audio, "audio"):
         _point_at(head, str(audio), home)
     head.sha256 = values.sha256(cells.get("sha256"))
-    head.scenario = values.text(cells.get("scenario"), "scenario")
-    head.subset = values.text(cells.get("subset"), "subset")
-    head.voice = values.text(cells.get("voice"), "voice")
+    head.scenario = values.label(cells.get("scenario"), "scenario")
+    head.subset = values.label(cells.get("subset"), "subset")
+    head.voice = values.label(cells.get("voice"), "voice")
     head.split = values.split(cells.get("split"))
     head.language = values.language(cells.get("language"))
     head.duration_s = values.seconds(cells.get("duration"), "duration")

@@ -13,7 +13,7 @@ from packer.processes import batched
 from packer.progress import note
 from packer.records import SPLITS, Split
 from packer.sources import tars
-from packer.sources.columns import Home, is_known, parse_record, path_id
+from packer.sources.columns import Home, is_known, misspellings, parse_record, path_id
 from packer.sources.folders import is_recording, walk
 from packer.sources.jsontext import json_records
 from packer.sources.model import Record
@@ -158,8 +158,15 @@ def _manifest(path: Path, root: Path, split: Split | None = None) -> Iterator[Ro
     if path.suffix.lower() in JSON_SUFFIXES:
         rows = json_records(path)
     else:
-        rows = ((row.place, msgspec.json.encode(row.cells)) for row in read_table(path, is_known))
+        rows = _table_rows(path)
     return _in_batches(rows, path.name if path.parent == root else str(path), _home(path.parent, root), split)
+
+
+def _table_rows(path: Path) -> Iterator[tuple[str, bytes]]:
+    for number, row in enumerate(read_table(path, is_known)):
+        for header, column in misspellings(row.cells).items() if number == 0 else ():
+            note(f"Note: the column {header!r} of {path.name} is only kept. Did you mean {column!r}?")
+        yield row.place, msgspec.json.encode(row.cells)
 
 
 def _files(files: Iterable[Path], root: Path, with_records: bool = True) -> Iterator[Batch]:

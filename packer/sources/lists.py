@@ -16,6 +16,8 @@ def read_names(path: Path) -> frozenset[str]:
         raise UsageError(f"{path} is not a file.")
     lines = list(read_lines(path))
     text = "".join(lines).strip()
+    if not text:
+        raise UsageError(f"{path} is empty. It should hold a JSON list, or one name a line.")
     try:
         names = (
             parse_json(text.encode()) if path.suffix.lower() == ".json" or text[:1] in ("[", "{") else lines
@@ -29,8 +31,10 @@ def read_names(path: Path) -> frozenset[str]:
 
 def read_exclusions(path: Path) -> frozenset[str]:
     """Ids to leave out: a plain list, or a table of `id` and `mark`, such as the report's review saves."""
-    first = next((line.lstrip() for line in read_lines(path) if line.strip()), "") if path.is_file() else ""
-    if path.suffix.lower() not in (".csv", ".tsv", ".jsonl", ".parquet") and not first.startswith("{"):
+    first = next((line.lstrip() for line in read_lines(path) if line.strip()), "") if path.is_file() else None
+    if first == "":  # a review in which nothing was marked
+        return frozenset()
+    if path.suffix.lower() not in (".csv", ".tsv", ".jsonl", ".parquet") and not (first or "").startswith("{"):
         return read_names(path)
     marks = set()
     for row in read_table(path, lambda header: column_name(header) in ("id", "mark")):

@@ -36,6 +36,12 @@ def text(value: object, column: str) -> str | None:
     raise ClipError(f"{column} must be text, not {shown(value)}")
 
 
+def label(value: object, column: str) -> str | None:
+    """Text that groups clips. A doubled or non-breaking space must not put two of them apart."""
+    typed = text(value, column)
+    return typed and " ".join(typed.split())
+
+
 def number(value: object, column: str) -> float | None:
     """A comma is a decimal comma: seconds and scores are not written with thousands separators."""
     if value is None:

@@ -1,4 +1,4 @@
-"""Real processes, really killed. Afterwards a release is whole, and a rerun gives an undisturbed build's bytes."""
+"""Real processes, really killed. The release stays whole, and a rerun gives the usual bytes."""
 
 import random
 import resource

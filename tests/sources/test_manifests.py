@@ -199,3 +199,13 @@ def test_an_endless_line_is_refused(folder):
         file.truncate(limits.MAX_RECORD_BYTES * 100)
     with pytest.raises(DataError, match="a record may have"):
         read(folder / "m.jsonl")
+
+
+def test_spaces_do_not_divide_a_scenario(folder):
+    assert one_record(folder, scenario="act\u00a01  b").head.scenario == "act 1 b"
+
+
+def test_a_misspelt_column_is_pointed_out(folder, capsys):
+    (folder / "m.csv").write_text("audio,scenerio,notes\nwav/b.wav,x,y\n")
+    read(folder / "m.csv")
+    assert capsys.readouterr().err.count("Did you mean 'scenario'?") == 1
