@@ -24,10 +24,9 @@ from packer import audio, models
 from packer.align import Aligner, load_aligner
 from packer.cli.tables import print_table
 from packer.hardware import Placement, place
-from packer.instruction.timeline import PAUSE_S
 from packer.records import Samples, Word
 from packer.sources import timed
-from packer.timebase import SPEECH_RATE, to_samples
+from packer.timebase import PAUSE_S, SPEECH_RATE, to_samples
 from packer.wer import comparable_words, word_errors
 
 Heard = Sequence[Sequence[Word]]  # for each clip

@@ -25,6 +25,7 @@ _CLOSURE_S = 0.3  # the longest silence inside a word
 _DRAWL_S = 0.8  # sound that lasts longer after a word is something else, such as a laugh
 _FINAL_DRAWL_S = 0.5  # the same after a sentence, whose last word is seldom emitted short
 _LAG_S = 0.03  # in running speech, words are emitted this much late
+_LEAST_SHARE = 0.55  # of its length at an even rate, a word gets at least this
 _EVENNESS = 0.3  # the weight of a word's expected length against its emitted times
 
 
@@ -94,4 +95,8 @@ def _fit(phrase: Sequence[Word], span: Span) -> list[float]:
     even = span.start + (span.end - span.start) * letters.cumsum()[:-1] / letters.sum()
     emitted = np.clip([word.start - _LAG_S for word in phrase[1:]], span.start, span.end)
     system = np.repeat([[-_EVENNESS], [1 + 2 * _EVENNESS], [-_EVENNESS]], len(even), axis=1)
-    return [span.start, *(even + solve_banded((1, 1), system, emitted - even)), span.end]
+    edges = even + solve_banded((1, 1), system, emitted - even)
+    least = _LEAST_SHARE * (even - span.start)  # with this taken out, the edges only have to be sorted
+    slack_s = (1 - _LEAST_SHARE) * (span.end - span.start)
+    edges = np.maximum.accumulate(np.clip(edges - least, span.start, span.start + slack_s)) + least
+    return [span.start, *edges, span.end]

@@ -16,8 +16,8 @@ import numpy as np
 from packer.align.sound import Span
 from packer.errors import UsageError
 from packer.instruction import ends_sentence
-from packer.instruction.timeline import PAUSE_S
 from packer.records import Event, Notes, Word
+from packer.timebase import PAUSE_S
 
 _MARGIN_S = 0.25  # silence kept at each end of a clip
 _MAX_MARGIN_S = 1.0  # where the clip would otherwise be too short

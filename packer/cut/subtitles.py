@@ -37,11 +37,12 @@ def read_subtitles(path: Path) -> str:
     """The spoken text, without markup, speaker labels or descriptions of sounds."""
     if path.stat().st_size > MAX_RECORD_BYTES:
         raise ClipError(f"{path.name} is over the limit of {MAX_RECORD_BYTES:,} bytes for subtitles")
-    content = path.read_bytes()
-    # Automatic captions, known by their word times, scroll: each cue repeats the line before it.
-    scrolls = _WORD_TIME.search(content) is not None
     lines: list[str] = []
     try:
+        # FFmpeg would stop without a word at a NUL, and skip cues whose lines end in CR alone.
+        content = path.read_text(encoding="utf-8-sig").replace("\0", "").encode()
+        # Automatic captions, known by their word times, scroll: each cue repeats the line before it.
+        scrolls = _WORD_TIME.search(content) is not None
         with av.open(io.BytesIO(content), "r", format=_FORMATS[path.suffix.lower()]) as container:
             for cue in (cue for packet in container.demux() for cue in packet.decode()):
                 if isinstance(cue, AssSubtitle):

@@ -47,7 +47,7 @@ No.<00:00:03.000><c> No.</c>
 
 
 @pytest.mark.parametrize(("name", "text"), [("a.srt", SRT), ("a.VTT", VTT), ("a.vtt", SCROLLING)])
-@pytest.mark.parametrize(("encoding", "newline"), [("utf-8", "\n"), ("utf-8-sig", "\r\n")])
+@pytest.mark.parametrize(("encoding", "newline"), [("utf-8", "\n"), ("utf-8-sig", "\r\n"), ("utf-8", "\r")])
 def test_only_what_is_spoken_is_read(tmp_path, name, text, encoding, newline):
     (tmp_path / name).write_text(text, encoding, newline=newline)
     assert read_subtitles(tmp_path / name) == "Schöne Grüße aus 1455 No. No."
