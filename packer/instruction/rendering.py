@@ -3,12 +3,14 @@
 import json
 import re
 from collections.abc import Sequence
+from itertools import pairwise
 
 from packer.errors import ClipError
 from packer.instruction.timeline import Line
 from packer.records import Event
 
 _NO_CUE = "delivery unspecified"
+_SUM_SLACK_S = 0.0149  # the format allows 0.015
 
 # Special tokens, and what MOSS's processor reads as markup or fills in as a template field.
 _RESERVED = re.compile(
@@ -44,9 +46,7 @@ def render_instruction(caption: str, script: str) -> str:
 
 def render_script(lines: Sequence[Line]) -> str:
     printed = []
-    for line in lines:
-        # Rounding the ends, not the length, keeps errors from adding up.
-        seconds = round(line.end, 2) - round(line.start, 2)
+    for line, seconds in zip(lines, _lengths(lines), strict=True):
         if seconds <= 0:
             if line.kind == "pause":
                 continue
@@ -58,6 +58,15 @@ def render_script(lines: Sequence[Line]) -> str:
         else:
             printed.append(f"({_cue(line.cue)}; {seconds:.2f} seconds duration) {' '.join(_items(line))}")
     return "\n".join(printed)
+
+
+def _lengths(lines: Sequence[Line]) -> list[float]:
+    """Rounding the ends, not the length, keeps errors from adding up."""
+    lengths = [round(line.end, 2) - round(line.start, 2) for line in lines]
+    if lines and abs(sum(lengths) - lines[-1].end) > _SUM_SLACK_S:
+        # Lines that touch but for float noise can round apart, by 0.01 s each time. Then they share an end.
+        return [end - start for start, end in pairwise([0.0, *(round(line.end, 2) for line in lines)])]
+    return lengths
 
 
 def _cue(cue: str | None) -> str:
@@ -76,6 +85,8 @@ def _items(line: Line) -> list[str]:
             raise ClipError(
                 f"the word {word.text[:40]!r} holds a bracket, which would be read as a cue or pause"
             )
+        if word.text.split() != word.text.split(" "):
+            raise ClipError(f"the word {word.text[:40]!r} is empty, or holds a line break or stray space")
         while waiting and (waiting[-1].start + waiting[-1].end) / 2 <= word.start:
             items.append(_inline(waiting.pop()))
         items.append(word.text)

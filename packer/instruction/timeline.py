@@ -91,8 +91,8 @@ def _segments(words: Sequence[Word], sentences: Sequence[Sentence], events: Sequ
         run.append(word)
         if following and not breaks(run[0], word, following):
             continue
-        if word.end > run[0].start:
-            segment = Line("speech", run[0].start, max(word.end for word in run), words=run)
+        if (end := max(word.end for word in run)) > run[0].start:
+            segment = Line("speech", run[0].start, end, words=run)
             segment.cue = max(sentences, key=lambda s: _overlap(s, segment)).cue if sentences else None
             segments.append(segment)
         elif segments:  # it takes no time, so it joins its neighbour
