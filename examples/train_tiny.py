@@ -53,7 +53,7 @@ def train(release: str, tokenizer: Path, steps: int) -> list[float]:
     collator = packer.Collator(tokenizer, release=release, reference_share=0.5, padding_side="right")
     loader = DataLoader(rows, batch_size=3, shuffle=True, collate_fn=collator)
     model = TinyModel(collator.ids.audio_pad)
-    optimizer = torch.optim.AdamW(model.parameters(), lr=1e-2)
+    optimizer = torch.optim.AdamW(model.parameters(), lr=1e-2, fused=True)
     losses = []
     for step, batch in enumerate(islice(chain.from_iterable(repeat(loader)), steps), 1):
         loss = model(batch["input_ids"], batch["labels"], collator.ids.audio_end)

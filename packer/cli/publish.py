@@ -26,7 +26,7 @@ def publish(
         f"{plan.unchanged:,} unchanged, {len(plan.removals):,} old shards removed"
     )
     if dry_run:
-        rows = [("upload", name, size) for name, size in plan.uploads.items()]
-        rows += [("remove", name, None) for name in plan.removals]
-        print_table("Dry run: nothing was sent", ("Action", "File", "Bytes"), rows)
+        uploads = [("upload", name, size) for name, size in plan.uploads.items()]
+        removals = [("remove", name, None) for name in plan.removals]
+        print_table("Dry run: nothing was sent", ("Action", "File", "Bytes"), [*uploads, *removals])
     print(printable(f"{'Would publish' if dry_run else 'Published'} {where}: {changes}."))

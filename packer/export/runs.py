@@ -10,7 +10,6 @@ from packer.processes import batched, process_map
 from packer.progress import progress
 from packer.records import Split
 from packer.release import Release, open_release
-from packer.release import format as fmt
 
 Result = TypeVar("Result")
 
@@ -38,7 +37,8 @@ def map_runs(
     runs: list[Run] = []
     for split in splits:
         for rows in batched(release.split(split).positions, _CLIPS, frames.__getitem__, _FRAMES):
-            runs.append(Run(release.path, _digest(release), len(runs), split, range(rows[0], rows[-1] + 1)))
+            positions = range(rows[0], rows[-1] + 1)
+            runs.append(Run(release.path, release.index_sha256, len(runs), split, positions))
     small = sum(shard.size for shard in release.manifest.shards) < _WORTH_PROCESSES_BYTES
     clips = sum(len(run.positions) for run in runs)
     try:
@@ -50,13 +50,9 @@ def map_runs(
         _opened.cache_clear()
 
 
-def _digest(release: Release) -> str:
-    return release.manifest.files["index.parquet"].sha256
-
-
 @lru_cache(1)
 def _opened(path: Path, index_sha256: str) -> Release:
     release = open_release(path)
-    if _digest(release) != index_sha256:
-        raise DataError(f"{path / fmt.INDEX} changed during the export. Export again once the build is done.")
+    if release.index_sha256 != index_sha256:
+        raise DataError(f"{path} was rebuilt during the export. Export it again.")
     return release

@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 from xxhash import xxh3_64_hexdigest
 
 from packer.errors import ClipError, DataError, UsageError
+from packer.files import file_stamp, sha256_file
 from packer.limits import MAX_JSON_FILE_BYTES, MAX_SIDECAR_BYTES
 from packer.records import CODEBOOKS, SPLITS, Codes, Rejection
 from packer.release import format as fmt
@@ -84,10 +85,13 @@ class Release:
     def __init__(self, path: Path) -> None:
         self.manifest = read_manifest(path)
         self.path = path.absolute()
+        self._index_stamp = file_stamp(self.path / fmt.INDEX)
         self._shards = [shard.path for shard in self.manifest.shards if shard.path.startswith("data/")]
         members = [f"{m}_{part}" for m in ("codes", "record") for part in ("offset", "size", "xxh3")]
         table = self.index(["key", "shard", *members])
         try:
+            if any(column.null_count for column in table.columns):
+                raise ValueError("it has empty cells")
             # Plain arrays, so that forked DataLoader workers share their pages.
             self._keys = _fixed_width(table["key"], 20)
             self._spans = np.stack([table[name].to_numpy() for name in members if "xxh3" not in name], 1)
@@ -105,6 +109,11 @@ class Release:
         if start != len(self._keys):
             raise DataError(f"The index of {path} has {len(self._keys)} clips, its manifest {start}.")
 
+    @property
+    def index_sha256(self) -> str:
+        """It changes with any clip, since the index has the checksums of all."""
+        return self.manifest.files["index.parquet"].sha256
+
     @cached_property
     def lock(self) -> fmt.Lock:
         return read_document(self.path, fmt.LOCK, fmt.Lock)
@@ -118,11 +127,14 @@ class Release:
 
     def index(self, columns: Sequence[str] | None = None) -> pa.Table:
         """A row a clip, in the order of positions."""
+        path = self.path / fmt.INDEX
         try:
-            table = pq.ParquetFile(self.path / fmt.INDEX).read(columns)
+            table = pq.ParquetFile(path).read(columns)
+            if file_stamp(path) != self._index_stamp and sha256_file(path) != self.index_sha256:
+                raise DataError(f"{self.path} was rebuilt after it was opened; open it again.")
             return table.select(columns) if columns else table
         except (pa.ArrowException, OSError, KeyError) as error:
-            raise DataError(f"{self.path / fmt.INDEX} cannot be read: {error}") from error
+            raise DataError(f"{path} cannot be read: {error}") from error
 
     def split(self, name: str) -> "SplitView":
         if name not in self._ranges:
@@ -134,7 +146,9 @@ class Release:
         return SplitView(self, self._ranges[name])
 
     def position(self, clip_id: str) -> int:
-        key = fmt.clip_key(unicodedata.normalize("NFC", clip_id)).encode()
+        # An id typed in a shell may hold bytes that are not UTF-8. No clip's does.
+        typed = clip_id.encode(errors="backslashreplace").decode()
+        key = fmt.clip_key(unicodedata.normalize("NFC", typed)).encode()
         for rows in self._ranges.values():
             row = rows.start + int(self._keys[rows.start : rows.stop].searchsorted(key))
             if row < rows.stop and self._keys[row] == key:

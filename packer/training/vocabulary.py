@@ -47,7 +47,7 @@ class Vocabulary:
         try:
             self._added = {token["id"]: token["content"] for token in definition.get("added_tokens", ())}
             # Without its added tokens, the tokenizer spells out whatever looks like one.
-            plain = definition | {"added_tokens": [], "truncation": None, "padding": None}
+            plain: dict[str, Any] = definition | {"added_tokens": [], "truncation": None, "padding": None}
             self._tokenizer = Tokenizer.from_str(msgspec.json.encode(plain).decode())
         except Exception as error:  # `tokenizers` raises nothing narrower
             raise UsageError(f"{folder / 'tokenizer.json'} is not a tokenizer: {error}") from error

@@ -1,0 +1,3 @@
+from tests.training.releases import mimi_release, release
+
+__all__ = ["mimi_release", "release"]
