@@ -17,8 +17,10 @@ from packer.audit.opening import open_inside
 from packer.errors import DataError
 from packer.records import CodecSpec, Codes
 from packer.release import format as fmt
+from packer.release.members import unpack_sidecar
 
 _ROWS_A_BATCH = 4096
+_SEED = 0
 
 
 @dataclass(frozen=True)
@@ -38,10 +40,10 @@ class Clips:
     def value(self, column: str, row: int) -> Any:
         return self.table[column][row].as_py()
 
-    def sample(self, count: int, seed: int) -> list[int]:
-        """Rows chosen by a hash of the key, so that a larger sample holds every smaller one."""
-        order = b"".join(xxh3_64_digest(f"{seed}:{key}".encode()) for (key,) in self.rows("key"))
-        rows: list[int] = np.argsort(np.frombuffer(order, ">u8"))[:count].tolist()
+    def shuffled(self) -> list[int]:
+        """Rows in the order of a seeded hash of their keys, which mixes splits and shards."""
+        order = b"".join(xxh3_64_digest(key.encode(), _SEED) for (key,) in self.rows("key"))
+        rows: list[int] = np.argsort(np.frombuffer(order, ">u8")).tolist()
         return rows
 
     def record(self, row: int) -> fmt.ClipRecord:
@@ -50,8 +52,12 @@ class Clips:
     def codes(self, row: int) -> Codes:
         return read_codes(self._member("codes", row), self.value("frames", row), self.spec)
 
+    def source_record(self, row: int) -> dict[str, Any]:
+        return msgspec.json.decode(unpack_sidecar(self._member("sidecar", row)), type=fmt.Sidecar).source
+
     def _member(self, kind: str, row: int) -> bytes:
         shard = self.value("shard", row)
+        shard = fmt.sidecar_shard_of(shard) if kind == "sidecar" else shard
         try:
             with open_inside(self.root, shard) as file:
                 content = os.pread(
@@ -62,3 +68,14 @@ class Clips:
         if xxh3_64_hexdigest(content) != self.value(f"{kind}_xxh3", row):
             raise DataError(f"{self.root / shard} changed during the audit. Run it again.")
         return content
+
+
+@dataclass(frozen=True)
+class Contents:
+    """All that was read of a release; None for a file that could not be."""
+
+    manifest: fmt.Manifest
+    lock: fmt.Lock | None
+    clips: Clips
+    split_sources: list[str | None]  # a value a clip, from the index
+    rejected: set[str] | None

@@ -41,7 +41,6 @@ class CanaryClip(Struct, frozen=True):
     """What was measured on one decoded clip; None where there was nothing to compare it with."""
 
     clip: str
-    words: int
     word_error_rate: float | None
     similarity: float | None
 

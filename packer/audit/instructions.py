@@ -9,7 +9,9 @@ from packer.records import Event, Word
 from packer.release import format as fmt
 
 SUM_SLACK_S = 0.015
-_TIME_SLACK_S = 0.021  # a printed time is rounded, and so is the sum that leads up to it
+_TIME_SLACK_S = (
+    0.03  # a printed time is rounded, and the lines before it may have drifted by a hundredth or two
+)
 _STOCK_CUES = ("delivery unspecified", "overlapping non-speech vocal events")
 
 # Words a second. Fast speech reaches about 6, and a script without spaces may count syllables.
@@ -43,23 +45,23 @@ def check_instruction(record: fmt.ClipRecord, findings: Findings) -> Instruction
 
 
 def check_against_sidecar(
-    printed: Instruction, head: fmt.SidecarHead, record: fmt.ClipRecord, findings: Findings
+    printed: Instruction, head: fmt.SidecarHead, clip: str, duration_s: float, findings: Findings
 ) -> None:
-    if fault := next(_time_faults(head, record.duration_s), None):
-        findings.add("sidecar-times", f"In the sidecar, {fault}.", record.id)
+    if fault := next(_time_faults(head, duration_s), None):
+        findings.add("sidecar-times", f"In the sidecar, {fault}.", clip)
     # A timed word may hold a space, as "New York" does.
     timed = [word for word in head.words for _ in range(word.text.count(" ") + 1)]
     words, expected = printed.words, " ".join([word.text for word in head.words]).split()
     if words != expected or len(words) != len(timed):
-        _report_words(words, expected, "sidecar", record.id, findings)
+        _report_words(words, expected, "sidecar", clip, findings)
     elif not fault and (misplaced := next(_misplaced(printed, timed, head.events), None)):
-        findings.add("instruction-timing", misplaced, record.id)
-    _check_events(printed, head.events, record.id, findings)
+        findings.add("instruction-timing", misplaced, clip)
+    _check_events(printed, head.events, clip, findings)
 
     cues = {" ".join((s.cue or "").replace("(", "").replace(")", "").split()) for s in head.sentences}
     for line in printed.lines:
         if line.cue and line.cue not in cues and line.cue not in _STOCK_CUES:
-            findings.add("instruction-cues", f"No sentence has the cue {shown(line.cue)}.", record.id)
+            findings.add("instruction-cues", f"No sentence has the cue {shown(line.cue)}.", clip)
             break
 
 
@@ -101,7 +103,7 @@ def _time_faults(head: fmt.SidecarHead, duration_s: float) -> Iterator[str]:
 def _misplaced(printed: Instruction, words: list[Word], events: tuple[Event, ...]) -> Iterator[str]:
     """Durations can add up and still put the words in the wrong place."""
     # Lines cannot hold words that overlap, and a word of no length joins the line before it.
-    in_turn = all(a.end <= b.start + _TIME_SLACK_S / 2 or a is b for a, b in pairwise(words))
+    in_turn = all(a.end <= b.start + _TIME_SLACK_S / 3 or a is b for a, b in pairwise(words))
     alone = {(event.text, round(event.start * 100)) for event in events}
     first = 0
     for line, start, end in spans(printed):
@@ -116,7 +118,7 @@ def _misplaced(printed: Instruction, words: list[Word], events: tuple[Event, ...
         first += len(line.words)
         if line.kind == "burst":
             text = line.bursts[0].text
-            if not any((text, round(start * 100) + step) in alone for step in range(-2, 3)):
+            if not any((text, round(start * 100) + step) in alone for step in range(-3, 4)):
                 yield f"The burst {shown(text)} is printed at {start:.2f} s, where no such event starts."
 
 

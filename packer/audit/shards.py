@@ -124,7 +124,7 @@ class _PairAudit:
             fault.report(self.findings, record.id)
             return _place("sidecar", member)
         if printed:
-            check_against_sidecar(printed, head, record, self.findings)
+            check_against_sidecar(printed, head, record.id, record.duration_s, self.findings)
         return {
             **_place("sidecar", member),
             "words": len(head.words),

@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 import msgspec
+import pyarrow as pa
 from msgspec import Raw
 from xxhash import xxh3_64_digest, xxh3_128_digest
 
@@ -40,14 +41,14 @@ def read_sidecar(member: bytes) -> ReadSidecar:
     except ClipError as error:
         raise Fault("sidecar-gzip", f"Unreadable: {error}.") from error
     try:
-        if not text.isascii():
-            text.decode()  # skipping over JSON does not check its UTF-8
+        # Skipping over JSON does not check its UTF-8, and `bytes.decode` takes several times as long.
+        pa.array([text], pa.binary()).cast(pa.string())
         parts = _decode_parts(text)
         derived = {name: getattr(parts, name) for name in fmt.SidecarHead.__struct_fields__}
         if sum(map(len, derived.values())) > MAX_RECORD_BYTES:
             raise Fault("schema", f"The sidecar's timed items are over {MAX_RECORD_BYTES:,} bytes.")
         outline = {name: msgspec.json.decode(raw) for name, raw in derived.items()}
-    except JSON_FAULTS as error:
+    except (*JSON_FAULTS, pa.ArrowInvalid) as error:
         raise Fault("schema", f"The sidecar is not the JSON of a sidecar: {error}.") from error
     outline.update(source=_outline(parts.source), annotations=list(map(_outline, parts.annotations)))
     head = conform(outline, "sidecar", fmt.SidecarHead, "The sidecar")

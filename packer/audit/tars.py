@@ -69,7 +69,8 @@ class ShardReader:
                 raise fault(f"no TAR header ({error})") from error
             if header.type != tarfile.REGTYPE:
                 raise fault(f"the member {shown(header.name)} is not a plain file")
-            if not 0 <= header.size <= (most := min(size - offset - _BLOCK, self._member_limit)):
+            most = min(size - offset - _BLOCK, self._member_limit)
+            if not 0 <= header.size <= most:
                 raise fault(f"{shown(header.name)} declares {header.size:,} bytes; {most:,} is the most")
             key, _, kind = header.name.partition(".")
             yield Member(key, kind, offset + _BLOCK, read(header.size))

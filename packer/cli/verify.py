@@ -57,8 +57,8 @@ def print_report(report: "Report") -> None:
     if report.canary:
         print_table(
             "Canary",
-            ("Clip", "Words", "Word error rate", "Similarity"),
-            ((clip.clip, clip.words, clip.word_error_rate, clip.similarity) for clip in report.canary),
+            ("Clip", "Word error rate", "Similarity"),
+            ((clip.clip, clip.word_error_rate, clip.similarity) for clip in report.canary),
         )
     totals = []
     for title, findings in (("Warnings", report.warnings), ("Errors", report.errors)):

@@ -1,0 +1,121 @@
+"""A few clips decoded and listened to: the only check that the codes are the speech they are said to be."""
+
+import os
+from collections.abc import Callable, Mapping
+from functools import cache, partial
+
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+from numpy.typing import NDArray
+from rapidfuzz.distance import LCSseq
+
+from packer import align, audio, codec
+from packer.audit.clips import Clips
+from packer.audit.findings import CanaryClip, Findings, shown
+from packer.hardware import DeviceChoice, place
+from packer.limits import LONG_CLIP_S
+from packer.progress import progress
+from packer.records import Samples
+from packer.release import format as fmt
+from packer.sources import AudioRef
+from packer.timebase import SPEECH_RATE
+from packer.wer import comparable_words, word_error_rate
+
+# docs/verifying.md has the measurements that these come from.
+LEAST_SIMILARITY = 0.65
+MOST_WORD_ERRORS = 0.75  # as a share of the transcript's words
+_MOST_WORDS_MISSED = 0.5
+_WORDS_TO_JUDGE = 4
+_SAMPLES_TO_JUDGE = SPEECH_RATE // 2
+
+_WINDOW, _HOP = 512, 160  # samples at SPEECH_RATE
+_BAND_EDGES = np.geomspace(4, 128, 17).round().astype(int)  # FFT bins: 16 bands from 125 to 4,000 Hz
+_RANGE = 1e-5  # 50 dB; below that, a codec keeps nothing of the noise
+_SILENCE = 1e-4  # the peak under which a source has no shape to compare
+
+
+def check_canary(
+    clips: Clips,
+    count: int,
+    recordings: Mapping[str, AudioRef],
+    weights: str | os.PathLike[str] | None,
+    device: DeviceChoice,
+    findings: Findings,
+) -> list[CanaryClip]:
+    spec, placement = clips.spec, place(device)
+    decoder = codec.decoder_for(spec, os.fspath(weights) if weights else None, placement)
+    aligner = cache(partial(align.load_aligner, placement))  # not loaded unless a clip has words to hear
+    durations_s = clips.table["duration_s"].to_numpy()
+    rows = [row for row in clips.shuffled() if durations_s[row] <= LONG_CLIP_S][:count]
+    results = []
+    with progress("Listening", len(rows)) as advance:
+        for row in rows:
+            record = clips.record(row)
+            (samples,) = decoder.decode([clips.codes(row)])
+            if fault := _audio_fault(samples, (record.frames * spec.frame_samples, spec.channels)):
+                findings.add("canary-audio", f"Its codes decode to {fault}.", record.id)
+            else:
+                speech = audio.convert(audio.Audio(samples[: record.samples], spec.sample_rate), SPEECH_RATE)
+                # A wordless clip may be steady noise, whose levels a codec need not follow.
+                recording = None if record.asr_empty else recordings.get(record.id)
+                alike = _compare_with_source(record.id, speech, recording, findings)
+                results.append(CanaryClip(record.id, _listen(record, speech, aligner, findings), alike))
+            advance(1)
+    if all(clip.similarity is None and clip.word_error_rate is None for clip in results):
+        message = "No decoded clip could be compared with words or a source. Add --sources, or more clips."
+        findings.add("canary-unjudged", message, clips=len(rows))
+    return results
+
+
+def similarity(one: Samples, other: Samples) -> float:
+    """How alike the levels of 16 bands move in two signals at SPEECH_RATE: 1 for equal ones, about 0 for
+    unrelated ones. A codec keeps neither phase nor waveform, so samples cannot be compared."""
+    length = min(len(one), len(other))
+    first, second = _band_levels(one[:length]), _band_levels(other[:length])
+    return float(np.vdot(first, second) / max(np.linalg.norm(first) * np.linalg.norm(second), 1e-9))
+
+
+def _band_levels(speech: Samples) -> NDArray[np.float64]:
+    """[frames, bands] of log power. Each band's mean is taken off: any two voices share a spectral slope."""
+    frames = sliding_window_view(np.pad(speech[:, 0], _WINDOW // 2), _WINDOW)[::_HOP]
+    power = np.abs(np.fft.rfft(frames * np.hanning(_WINDOW))) ** 2
+    bands = np.add.reduceat(power, _BAND_EDGES, axis=1)[:, :-1]
+    levels: NDArray[np.float64] = np.log(bands + bands.max() * _RANGE + 1e-20)
+    levels -= levels.mean(axis=0)
+    return levels
+
+
+def _audio_fault(samples: Samples, shape: tuple[int, int]) -> str | None:
+    if samples.shape != shape:
+        return f"samples of the shape {list(samples.shape)}, not {list(shape)}"
+    return None if np.isfinite(samples).all() else "samples that are not finite"
+
+
+def _compare_with_source(
+    clip: str, speech: Samples, recording: AudioRef | None, findings: Findings
+) -> float | None:
+    if recording is None or len(speech) < _SAMPLES_TO_JUDGE:
+        return None
+    source = audio.convert(audio.decode(recording.read()), SPEECH_RATE)
+    if np.abs(source).max() < _SILENCE:
+        return None
+    if (alike := similarity(source, speech)) < LEAST_SIMILARITY:
+        message = f"Decoded, its similarity to the source is {alike:.2f}, under {LEAST_SIMILARITY}."
+        findings.add("canary-similarity", message, clip, similarity=alike, least=LEAST_SIMILARITY)
+    return alike
+
+
+def _listen(
+    record: fmt.ClipRecord, speech: Samples, aligner: Callable[[], align.Aligner], findings: Findings
+) -> float | None:
+    words = comparable_words(record.transcript)
+    if len(words) < _WORDS_TO_JUDGE or record.language not in align.LANGUAGES:
+        return None
+    heard = " ".join(word.text for word in aligner().recognise([speech])[0].words)
+    rate = word_error_rate(record.transcript, heard)
+    # Laughter is heard as extra words, which raise the rate though nothing is lost.
+    missed = 1 - LCSseq.similarity(words, comparable_words(heard)) / len(words)
+    if rate > MOST_WORD_ERRORS and missed > _MOST_WORDS_MISSED:
+        message = f"Decoded, it says {shown(heard)}, not {shown(record.transcript)}: {rate:.0%} word errors."
+        findings.add("canary-words", message, record.id, word_error_rate=rate, most=MOST_WORD_ERRORS)
+    return rate
