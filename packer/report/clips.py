@@ -19,7 +19,7 @@ from packer.records import CODEBOOKS, Codes
 from packer.release import Example, Release
 from packer.release.format import SidecarHead, sidecar_shard_of
 from packer.report.heads import read_head
-from packer.report.pages import write_data
+from packer.report.pages import counted, write_data
 from packer.report.script import ScriptLine, Span, script_lines
 
 CHUNK_CLIPS = 256  # in one data file, which the page loads when it first shows one of them
@@ -123,7 +123,7 @@ def _detail(example: Example, head: SidecarHead) -> ClipDetail:
         "Voice": example.voice,
         "Subset": example.subset,
         "Scenario": example.scenario if example.scenario != example.audio_sha256 else None,
-        "Length": f"{example.duration_s:.2f} s, {example.frames:,} frames",
+        "Length": f"{example.duration_s:.2f} s, {counted(example.frames, 'frame')}",
         "Caption": _CAPTION_SOURCES[example.caption_source],
         "Script WER": None if head.script_wer is None else f"{head.script_wer:.0%}",
     }

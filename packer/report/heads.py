@@ -5,7 +5,6 @@ from pathlib import Path
 
 import msgspec
 from isal import isal_zlib
-from isal.igzip_lib import IsalError
 
 from packer.errors import ClipError
 from packer.limits import MAX_SIDECAR_BYTES
@@ -31,7 +30,7 @@ def read_head(shard: Path, offset: int, size: int) -> SidecarHead:
                 break
     except OSError as error:
         raise ClipError(f"its sidecar shard cannot be read ({error.strerror})") from error
-    except (IsalError, msgspec.DecodeError, UnicodeDecodeError) as error:
+    except (isal_zlib.error, msgspec.DecodeError, UnicodeDecodeError) as error:  # type: ignore[misc]
         raise ClipError(f"its sidecar is damaged ({error})") from error
     raise ClipError("its sidecar is cut short, or holds no input record")
 

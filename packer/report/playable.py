@@ -14,6 +14,7 @@ from packer.sources import AudioRef
 
 HEARD_S = LONG_CLIP_S  # of a recording, at most
 
+_RATES = range(8_000, 48_001)  # Hz: FLAC and browsers take these, and nobody hears more
 _STEPS = 1 << 15  # 16-bit audio: of samples rounded to it, FLAC stores no further bits
 
 
@@ -34,6 +35,8 @@ def read_opening(recording: AudioRef, sha256: str | None = None) -> Audio:
 def write_playable(folder: Path, name: str, sound: Audio) -> str:
     """Returns its address on a page in `folder`. FLAC adds no faults to a codec's own, and seeks exactly."""
     url = f"{FILES}/audio/{name}.flac"
+    if sound.rate not in _RATES:
+        sound = Audio(audio.convert(sound, _RATES[-1], max_channels=2), _RATES[-1])
     rounded = np.clip(np.rint(sound.samples * _STEPS), -_STEPS, _STEPS - 1) / np.float32(_STEPS)
     audio.write(folder / url, Audio(rounded, sound.rate))
     return url

@@ -59,6 +59,7 @@ def histogram(values: NDArray[np.float64], unit: str, counted: str, step: float)
     """Bins are whole `step`s wide: else rounded values fall into them unevenly, like a comb."""
     # A few huge values must not squeeze the rest into one bar, so they join the last one.
     top = float(np.percentile(values, 100 - _TAIL_PERCENT, method="higher"))
+    top = top if values.max() > 1.5 * top else float(values.max())
     bins = int(np.clip(2 * np.sqrt(len(values)), 12, 48))
     steps = max(1, int(np.ceil(top / step / bins)))
     counts = np.bincount(np.rint(np.minimum(values, top) / step).astype(np.int64) // steps)
@@ -85,6 +86,6 @@ def codebook_use(used: NDArray[np.float64], effective: NDArray[np.float64]) -> M
         axes.bar(books, effective, 0.72, color=ACCENT, label="effective (perplexity)")
         axes.set(xlabel="codebook", ylabel="entries", xticks=books, ylim=(0, 1.02), yticks=[0, 0.5, 1])
         axes.yaxis.set_major_formatter("{x:.0%}")
-        axes.legend(loc="lower right", bbox_to_anchor=(1, 1), ncols=2, borderpad=0, handlelength=1)
+        axes.legend(loc="lower left", bbox_to_anchor=(0, 1), ncols=2, borderpad=0, handlelength=1)
 
     return plot(draw)

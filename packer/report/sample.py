@@ -59,7 +59,7 @@ def write_sample(release: Release, folder: Path, listening: Listening) -> Sample
     chosen = choose_rows(index["id"], list(map(bool, index["flags"])), listening.sample, listening.seed)
     rows = sorted({*chosen, *map(release.position, listening.ids)})
     if not rows:
-        return Sample([], ["It was made without a sample of clips; set one with --sample."])
+        return Sample([], ["No clip was sampled for listening; see --sample."])
     recordings = _recordings(listening.sources) if listening.sources else None
     if recordings is not None and not recordings.keys() & release.index(["audio_sha256"])[0].to_pylist():
         raise UsageError(

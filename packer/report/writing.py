@@ -14,7 +14,7 @@ from packer.report.folder import report_folder
 from packer.report.pages import write_data, write_page
 from packer.report.sample import Listening, Sample, write_sample
 
-# The audit unpacks every input record in the sidecars, which for gigabytes of them takes minutes.
+# The audit unpacks every input record in the sidecars, which may be a hundred times the rest.
 AUDITED_BYTES = 1 << 30
 
 _FACETS = ("split", "language", "subset", "voice")

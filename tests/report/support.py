@@ -13,10 +13,6 @@ def read_data(report, name):
     return json.loads(gzip.decompress(base64.b64decode(packed)))
 
 
-def files_of(folder):
-    return {str(path.relative_to(folder)): path.read_bytes() for path in folder.rglob("*") if path.is_file()}
-
-
 def visit(page, path, fragment=""):
     page.goto(path.as_uri() + (f"#{fragment}" if fragment else ""))
 

@@ -17,8 +17,8 @@ from packer.report.sample import Listening, choose_rows
 from packer.report.writing import write_report
 from packer.sources import Input
 from packer.sources.folders import walk
-from tests.corpora import wav_bytes
-from tests.report.support import MARKUP, files_of, read_data
+from tests.corpora import fingerprint, wav_bytes
+from tests.report.support import MARKUP, read_data
 from tests.support import EXAMPLES, TINY_CHECKPOINT, run_packer
 
 SILENT = Listening(sample=0)
@@ -67,6 +67,13 @@ def test_long_clips_are_cut_and_changed_recordings_are_not_played(release, manif
     assert list(changed["sounds"]) == ["codec"] and "has changed" in changed["remarks"][0]
 
 
+@pytest.mark.parametrize(("rate", "written"), [(1000, 48_000), (22_050, 22_050), (700_000, 48_000)])
+def test_rates_that_browsers_refuse_are_converted(tmp_path, rate, written):
+    url = playable.write_playable(tmp_path, "clip", audio.decode(wav_bytes(0, 0.1, rate, channels=2)))
+    info = soundfile.info(tmp_path / url)
+    assert (info.samplerate, info.channels, info.duration) == (written, 2, 0.1)
+
+
 def test_the_survey_counts_what_the_release_holds(release, tmp_path):
     opened = open_release(release)
     survey = write_clips(opened, tmp_path)
@@ -91,9 +98,9 @@ def test_a_sidecar_is_read_only_as_far_as_its_head(tmp_path):
 
 
 def test_a_report_is_repeatable_and_holds_no_local_path(report, release, tmp_path):
-    first = files_of(write_report(release, tmp_path / "one", SILENT).page.parent)
+    first = fingerprint(write_report(release, tmp_path / "one", SILENT).page.parent)
     moved = shutil.copytree(release, tmp_path / "elsewhere")
-    assert files_of(write_report(moved, tmp_path / "two", SILENT).page.parent) == first
+    assert fingerprint(write_report(moved, tmp_path / "two", SILENT).page.parent) == first
     data = [str(read_data(report, path.stem)) for path in report.glob("report-files/data/*.js")]
     for text in (*data, *(page.read_text(encoding="utf-8") for page in report.glob("*.html"))):
         assert str(tmp_path.parent) not in text
@@ -110,19 +117,19 @@ def test_a_new_report_replaces_only_its_own_files(report, release, tmp_path):
     out = shutil.copytree(report, tmp_path / "report")
     assert list(walk(tmp_path)) == []  # its audio is no input
     (out / "marks.jsonl").write_text("mine")
-    before = files_of(out)
+    before = fingerprint(out)
     with pytest.raises(UsageError):
         write_report(release, out, Listening(ids=["unknown"]))
-    assert files_of(out) == before
+    assert fingerprint(out) == before
     write_report(release, out, SILENT)
     assert (out / "marks.jsonl").read_text() == "mine" and not list(out.rglob("*.flac"))
 
     (out / ".packer-report").unlink()
-    before = files_of(out)
+    before = fingerprint(out)
     for taken in (out, out / "marks.jsonl"):
         with pytest.raises(UsageError, match="is not a report"):
             write_report(release, taken, SILENT)
-    assert files_of(out) == before
+    assert fingerprint(out) == before
 
 
 def test_wrong_options_are_explained_and_leave_nothing(release, tmp_path):

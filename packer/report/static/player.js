@@ -41,8 +41,10 @@ class Player {
   }
 
   play() {
-    // Moving on to another clip aborts a start that is still pending.
-    this.audio?.play().catch((error) => error.name === "AbortError" || console.error(error));
+    this.audio?.play().catch((error) => {
+      // Moving on to another clip aborts a start that is still pending, which is no fault.
+      if (error.name !== "AbortError") $("clock").textContent = "The audio cannot be played.";
+    });
   }
 
   toggle() {

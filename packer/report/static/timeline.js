@@ -1,6 +1,6 @@
 "use strict";
 
-const PIXELS_A_SECOND = 190; // at which most words fit their boxes
+const PIXELS_A_SECOND = 170; // at which most words fit their boxes
 const POINTS_A_SECOND = 100; // of waveform and pitch
 const LEAP_OCTAVES = 0.2; // between two points: more than a voice glides, so the line breaks
 const SEEK_SLACK = 0.002; // seconds: a browser may land just before the time that it was asked for
@@ -40,6 +40,7 @@ class Timeline {
     $("timeline").style.width = `${width}px`;
     $("fit").hidden = this.duration * PIXELS_A_SECOND <= $("viewport").clientWidth;
     const pixels = $("timeline").clientWidth / this.duration;
+    $("words").classList.toggle("crowded", pixels < PIXELS_A_SECOND / 2);
     const step = [0.1, 0.5, 1, 2, 5, 10, 30, 60, 300].find((seconds) => seconds * pixels > 70) ?? 3600;
     const ticks = Array.from({ length: Math.ceil(this.duration / step) }, (_, at) => +(at * step).toFixed(1));
     $("ticks").replaceChildren(element("div", "lane ticks", ticks.map((at) => this.place(element("span", "", `${at} s`), at))));
@@ -88,10 +89,10 @@ class Timeline {
     const { peaks } = sounds[version];
     const edge = (sign) => peaks.map((peak, at) => `${at + 0.5},${sign * Math.max(peak, 0.6)}`);
     for (const svg of $("signal").children) svg.setAttribute("viewBox", `0 -100 ${this.duration * POINTS_A_SECOND} 200`);
-    $("wave").setAttribute("d", `M${edge(1).join(" ")} ${edge(-1).reverse().join(" ")}Z`);
+    $("wave").setAttribute("d", `M0,0 ${edge(1).join(" ")} ${edge(-1).reverse().join(" ")}Z`);
     $("pitch").setAttribute("d", contour(sounds[version].pitch_hz));
     $("other-pitch").setAttribute("d", contour(sounds[other]?.pitch_hz));
-    $("pitch-key").textContent = voiced.length ? `Pitch, ${low} to ${high} Hz` : "No pitch found";
+    $("pitch-key").textContent = voiced.length ? `Pitch (scale: ${low} to ${high} Hz)` : "No pitch found";
     $("other-key").hidden = !other;
     $("other-key").textContent = `Pitch of the ${other === "codec" ? "reconstruction" : other}`;
   }
