@@ -17,7 +17,7 @@ from packer.timebase import OVERRUN_S, to_seconds
 
 _BLOCK_SAMPLES = 1 << 19
 _MP3_FRAME_SLACK = 2  # encoders differ on whether the header and the padding count
-_RATES = range(1_000, 768_001)
+_RATES = range(1_000, 384_001)
 _UNKNOWN_WAV_BYTES = 0x7FFF0000  # writers to a pipe put this or more, or zero, as the size
 # A playlist posing as audio must not make FFmpeg open other files or the network.
 _NO_PROTOCOLS = {"protocol_whitelist": "none"}

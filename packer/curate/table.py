@@ -20,7 +20,7 @@ from packer.errors import ClipError, DataError
 from packer.scores.names import HEADS, score_key, score_name
 from packer.scores.ranks import Floats
 from packer.sources import Input, values
-from packer.sources.columns import _layout
+from packer.sources.columns import column_layout
 from packer.sources.tables import column_name
 
 Column = Callable[[], pa.ChunkedArray]
@@ -126,7 +126,7 @@ def _from_parquet(source: Input) -> ScoreTable | None:
     except pa.ArrowException:
         return None  # the row reader says why
     types = dict(zip(file.schema_arrow.names, file.schema_arrow.types, strict=True))
-    headers, score_headers = _layout(tuple(types))
+    headers, score_headers = column_layout(tuple(types))
     headers = headers | {column_name(name): name for name in types if column_name(name) in _OWN_COLUMNS}
     numeric = {
         name: name for name, kind in types.items() if _is_number(kind) and name not in headers.values()

@@ -69,7 +69,7 @@ def cut(
     ):
         cuts.rejections.extend([*corpus.rejections, *corpus.duplicate_ids])
         for clip in sorted(corpus.clips, key=lambda clip: clip.id):
-            with tempfile.TemporaryFile(dir=folder) as scratch:  # the system's folder may be in memory
+            with tempfile.TemporaryDirectory(dir=folder) as scratch:  # the system's may be in memory
                 try:
                     recording = Recording(clip, scratch)
                     division = divide(clip, corpus.notes(clip), recording, lengths, aligner)

@@ -46,7 +46,7 @@ def divide(
         heard = _recognise(clip, recording, aligner)
         words = heard if text is None else time_tokens(text.split(), heard, duration_s)
         # `build` will trust these words, and would print speech that they miss as a pause.
-        avoid = wordless_sound([*words, *events], find_sound(recording), duration_s)
+        avoid = wordless_sound([*words, *events], find_sound(recording.speech), duration_s)
     notes = replace(notes, words=words, events=None if notes.events is None else events)
 
     refused: dict[Span, Reason] = dict.fromkeys(avoid, "unrecognised_speech")
@@ -84,7 +84,7 @@ def _recognise(clip: Clip, recording: Recording, aligner: Callable[[], Aligner])
         raise ClipError(f"Parakeet does not know {language_name(clip.language)}; give timed `words` for it")
     loaded = aligner()
     with progress("Recognising", round(recording.duration_s), "s of audio") as advance:
-        return loaded.recognise([recording], advance)[0].words
+        return loaded.recognise([recording.speech], advance)[0].words
 
 
 def _agree(given: Sequence[Word], heard: Sequence[Word]) -> bool:

@@ -15,13 +15,12 @@ from packer.languages import language_name
 from packer.processes import Mapper
 from packer.progress import note
 from packer.records import SPLITS, Rejection, Split
-from packer.release.format import SplitSource
+from packer.release.format import EXCLUDED, SplitSource
 from packer.settings import Settings
 from packer.sources import Clip, Input, read_corpus
 from packer.sources.lists import read_exclusions, read_names
 from packer.splits import SplitRule
 
-_EXCLUDED = "excluded on review"
 _NO_LANGUAGE = "no language is given; add a language column, or pass --language"
 _SHOWN_LEAKS = 20
 
@@ -96,7 +95,7 @@ def make_plan(settings: Settings, cache: Cache, mapper: Mapper) -> Plan:
             holdout.difference(clip.group for clip in clips),
             f"groups in {settings.holdout} are not in the input",
         )
-    excluded = [Rejection(clip_id, _EXCLUDED) for clip_id in unwanted & ids]
+    excluded = [Rejection(clip_id, EXCLUDED) for clip_id in unwanted & ids]
     return Plan(clips, rule, faults, corpus.duplicate_ids, excluded, corpus.origins)
 
 

@@ -13,18 +13,19 @@ import msgspec
 from msgspec import Struct
 
 from packer import align, audio, codec, prosody
+from packer.audio.spool import Spooled, SpoolWriter, spool_folder
 from packer.cache import Key, Location, PackReader, write_pack
 from packer.errors import ClipError
 from packer.hardware import Placement
 from packer.pipeline.composing import compose
 from packer.pipeline.products import Encoded, Outcome, text_key
-from packer.pipeline.spool import Spooled, SpoolWriter, spool_folder
 from packer.processes import Pool, batched
 from packer.records import CodecSpec, Recognition, Rejection
 from packer.release.members import CODES_DTYPE
 from packer.scores import Wording
 from packer.sources import Clip
-from packer.sources.locating import hash_key, mismatch
+from packer.sources.locating import hash_key
+from packer.sources.model import mismatch
 from packer.sources.scanning import merged_notes
 from packer.timebase import SPEECH_RATE, to_seconds
 
@@ -174,7 +175,7 @@ def _read_checked(recording: Recording, needs_samples: bool, decoded: Decoded) -
             data = clip.audio.read()
             digest = hashlib.sha256(data).digest()
             decoded.hashes.append((hash_key(clip.audio), digest))
-            if fault := mismatch(clip, digest):
+            if fault := mismatch(clip.sha256, digest):
                 raise ClipError(fault)
             sound = data
         except ClipError as error:

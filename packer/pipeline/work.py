@@ -14,7 +14,8 @@ from packer.processes import batched
 from packer.progress import progress
 from packer.records import Rejection
 from packer.sources import Clip
-from packer.sources.locating import hash_key, mismatch
+from packer.sources.locating import hash_key
+from packer.sources.model import mismatch
 from packer.sources.scanning import notes_key
 
 # A unit is what a killed build loses, and what one pack holds. A GPU needs far more to stay busy.
@@ -33,7 +34,7 @@ def check_hashes(clips: list[Clip], cache: Cache) -> tuple[list[Clip], set[str],
     for clip, digest in zip(clips, cache.read(hash_key(clip.audio) for clip in clips), strict=True):
         if digest is None:
             unchecked.add(clip.id)
-        if digest and (fault := mismatch(clip, digest)):
+        if digest and (fault := mismatch(clip.sha256, digest)):
             rejections.append(Rejection(clip.id, fault))
         else:
             kept.append(clip)

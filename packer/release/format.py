@@ -23,6 +23,8 @@ CODES_MEMBER = "codes.npy"
 RECORD_MEMBER = "json"
 SIDECAR_MEMBER = "sidecar.txt.gz"
 
+EXCLUDED = "excluded on review"  # the reason given for a clip that `--exclude` names
+
 ShardKind = Literal["data", "sidecars"]
 CaptionSource = Literal["given", "scores", "measured", "plain"]
 SplitSource = Literal["seeded", "given", "holdout"]

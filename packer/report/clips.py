@@ -18,7 +18,7 @@ from packer.progress import progress
 from packer.records import CODEBOOKS, Codes
 from packer.release import Example, Release
 from packer.release.format import SidecarHead, sidecar_shard_of
-from packer.report.heads import read_head
+from packer.release.heads import read_head
 from packer.report.pages import counted, write_data
 from packer.report.script import ScriptLine, Span, script_lines
 

@@ -1,13 +1,11 @@
 """Recordings as files that every browser plays."""
 
-import hashlib
 from pathlib import Path
 
 import numpy as np
 
 from packer import audio
 from packer.audio import Audio
-from packer.errors import ClipError
 from packer.limits import LONG_CLIP_S
 from packer.report.pages import FILES
 from packer.sources import AudioRef
@@ -20,11 +18,8 @@ _STEPS = 1 << 15  # 16-bit audio: of samples rounded to it, FLAC stores no furth
 
 def read_opening(recording: AudioRef, sha256: str | None = None) -> Audio:
     """Its first HEARD_S seconds."""
-    content = recording.read()
-    if sha256 and hashlib.sha256(content).hexdigest() != sha256:
-        raise ClipError(f"the SHA-256 of {recording.name} is not {sha256}")
     blocks: list[Audio] = []
-    for block in audio.stream(content):
+    for block in audio.stream(recording.read(sha256)):
         blocks.append(block)
         if sum(kept.duration_s for kept in blocks) >= HEARD_S:
             break

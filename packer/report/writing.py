@@ -7,6 +7,7 @@ import pyarrow as pa
 
 from packer.audit import Report, verify
 from packer.release import Release
+from packer.release.format import EXCLUDED
 from packer.release.totals import coverage_by
 from packer.report import overview
 from packer.report.clips import CHUNK_CLIPS, Survey, write_clips
@@ -19,7 +20,6 @@ AUDITED_BYTES = 1 << 30
 
 _FACETS = ("split", "language", "subset", "voice")
 _LISTED = ("id", *_FACETS, "duration_s", "words", "flags")
-_EXCLUDED = "excluded on review"  # the reason that `build --exclude` gives
 
 
 @dataclass(frozen=True)
@@ -79,7 +79,7 @@ def _write_list(release: Release, index: pa.Table, survey: Survey, sample: Sampl
         "clips": clips,
         "chunk_clips": CHUNK_CLIPS,
         "release": release.lock.plan_sha256,
-        "excluded": [rejection.id for rejection in release.rejections if rejection.reason == _EXCLUDED],
+        "excluded": [rejection.id for rejection in release.rejections if rejection.reason == EXCLUDED],
     }
     write_data(folder, "list", listed)
     write_data(folder, "search", survey.searched)

@@ -8,9 +8,9 @@ from functools import partial
 import psutil
 
 from packer import hardware
+from packer.audio.spool import remove_abandoned_spools
 from packer.hardware import DeviceChoice, PrecisionChoice
 from packer.pipeline.runner import Worker
-from packer.pipeline.spool import remove_abandoned_spools
 from packer.pipeline.stacks import describe_worker
 from packer.pipeline.unit import Job, Unit, UnitResult, run_unit
 from packer.processes import Pool, Result, Task

@@ -54,7 +54,7 @@ def is_known(header: str) -> bool:
 def misspellings(headers: Iterable[str]) -> dict[str, str]:
     """Headers that are nearly one of our columns, which the record lacks."""
     headers = tuple(headers)
-    lacking = [column for column in _SPELLINGS if column not in _layout(headers)[0]]
+    lacking = [column for column in _SPELLINGS if column not in column_layout(headers)[0]]
     near = {h: get_close_matches(column_name(h), lacking, 1, 0.82) for h in headers if not is_known(h)}
     return {header: matches[0] for header, matches in near.items() if matches}
 
@@ -83,14 +83,14 @@ def path_id(path: str) -> str | None:
 
 
 @lru_cache(64)
-def _layout(headers: tuple[str, ...]) -> tuple[dict[str, str], list[str]]:
+def column_layout(headers: tuple[str, ...]) -> tuple[dict[str, str], list[str]]:
     """The header that holds each of our columns, and the headers that are scores."""
     found = sorted((_COLUMNS[name], h) for h in headers if (name := column_name(h)) in _COLUMNS)
     return {column: h for (column, _), h in reversed(found)}, [h for h in headers if score_name(h)]
 
 
 def _fill(record: Record, members: dict[str, Raw], home: Home, opened: list[Path]) -> None:
-    headers, score_headers = _layout(tuple(members))
+    headers, score_headers = column_layout(tuple(members))
     cells = {column: msgspec.json.decode(members[header]) for column, header in headers.items()}
     _fill_head(record.head, cells, home)
 

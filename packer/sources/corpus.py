@@ -20,7 +20,7 @@ from packer.processes import Mapper, process_map
 from packer.progress import note
 from packer.records import Notes, Rejection
 from packer.sources import laion
-from packer.sources.listing import list_annotations, list_audio, list_input
+from packer.sources.listing import list_annotations, list_audio, list_input, list_rows
 from packer.sources.locating import find_files, hash_audio
 from packer.sources.model import Clip, Head, Input
 from packer.sources.scanning import Scanned, merged_notes, notes_key, scan, source_key
@@ -53,7 +53,8 @@ def open_corpus(source: Input, mapper: Mapper | None = None, keep_sources: bool 
 
 
 def read_corpus(source: Input, cache: Cache, mapper: Mapper, keep_sources: bool = True) -> Corpus:
-    records = scan(list_input(source.path), cache, mapper, keep_sources)
+    batches = list_input(source.path) if source.rows is None else list_rows(source.rows, source.path)
+    records = scan(batches, cache, mapper, keep_sources)
     if not records:
         raise DataError(f"{source.path} holds no recordings, rows or TARs.")
     if source.limit is not None:

@@ -86,6 +86,12 @@ def list_input(path: Path) -> Iterator[Batch]:
     )
 
 
+def list_rows(rows: Iterable[object], path: Path) -> Iterator[Batch]:
+    """Rows made in memory from what is at `path`."""
+    encoded = ((f"row {number}", msgspec.json.encode(row)) for number, row in enumerate(rows, 1))
+    return _in_batches(encoded, path.name, _home(path, path))
+
+
 def list_audio(path: Path) -> Iterator[Batch]:
     """The recordings under `--audio`, without any records."""
     _require(path, "--audio")

@@ -34,7 +34,9 @@ def read_exclusions(path: Path) -> frozenset[str]:
     first = next((line.lstrip() for line in read_lines(path) if line.strip()), "") if path.is_file() else None
     if first == "":  # a review in which nothing was marked
         return frozenset()
-    if path.suffix.lower() not in (".csv", ".tsv", ".jsonl", ".parquet") and not (first or "").startswith("{"):
+    if path.suffix.lower() not in (".csv", ".tsv", ".jsonl", ".parquet") and not (first or "").startswith(
+        "{"
+    ):
         return read_names(path)
     marks = set()
     for row in read_table(path, lambda header: column_name(header) in ("id", "mark")):

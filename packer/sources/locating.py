@@ -1,6 +1,5 @@
 """Finding the audio files that records name, and hashing each at most once."""
 
-import hashlib
 import unicodedata
 from functools import partial
 from pathlib import Path
@@ -10,7 +9,7 @@ from packer.errors import ClipError
 from packer.files import file_stamp
 from packer.processes import Mapper, batched
 from packer.progress import progress
-from packer.sources.model import AudioRef, Clip, Head
+from packer.sources.model import AudioRef, Head
 
 _FIND_BATCH = 20_000
 _HASH_BATCH = 2000
@@ -20,15 +19,6 @@ _HASH_BATCH_BYTES = 256 << 20
 def hash_key(audio: AudioRef) -> Key:
     """Of the SHA-256 that these bytes had while the file had this stamp."""
     return key_of("sha256", audio)
-
-
-def mismatch(clip: Clip, digest: bytes) -> str | None:
-    """Why bytes with this SHA-256 are not the clip's audio."""
-    if digest.hex() == clip.sha256:
-        return None
-    return (
-        f"the audio's SHA-256 is {digest.hex()}, not {clip.sha256}: that hash is wrong, or the file changed"
-    )
 
 
 def find_files(heads: list[Head], audio_folder: Path | None, mapper: Mapper) -> None:
@@ -61,7 +51,7 @@ def _hash_batch(folder: Path, batch: list[AudioRef]) -> list[tuple[str | None, s
     with write_pack(folder) as pack:
         for audio in batch:
             try:
-                digest = hashlib.sha256(audio.read()).digest()
+                digest = audio.digest()
             except ClipError as error:
                 results.append((None, str(error)))
             else:

@@ -1,5 +1,7 @@
 """What reading an input yields: a `Record` for each row or file, joined into a `Clip` for each recording."""
 
+import hashlib
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -7,10 +9,12 @@ import msgspec
 from msgspec import Struct
 
 from packer.errors import ClipError
-from packer.files import Stamp
+from packer.files import Stamp, stamp
 from packer.limits import MAX_AUDIO_BYTES
 from packer.records import Event, Notes, Split
 from packer.splits import group_of
+
+_HASH_CHUNK_BYTES = 1 << 20
 
 
 class Input(Struct, frozen=True):
@@ -20,6 +24,7 @@ class Input(Struct, frozen=True):
     language: str | None = None  # a code, for clips that state none
     voice: str | None = None
     limit: int | None = None  # keep only so many clips, chosen by a hash of their ids
+    rows: list[dict[str, Any]] | None = None  # read in place of what is at `path`, such as a release's clips
 
 
 class AudioRef(Struct, frozen=True, array_like=True, gc=False):
@@ -33,21 +38,45 @@ class AudioRef(Struct, frozen=True, array_like=True, gc=False):
 
     @property
     def size(self) -> int:
-        return self.member_size if self.member or not self.stamp else self.stamp[0]
+        return self.member_size if self.member else (self.stamp or stamp(self.path))[0]
 
     @property
     def name(self) -> str:
         return self.member or Path(self.path).name
 
-    def read(self) -> bytes:
-        if self.size > MAX_AUDIO_BYTES:
-            raise ClipError(f"{self.name} has {self.size:,} bytes; the limit is {MAX_AUDIO_BYTES:,}")
+    def read(self, sha256: str | None = None) -> bytes:
+        """With `sha256`, only bytes that have that hash."""
+        content = b"".join(self._chunks(MAX_AUDIO_BYTES))
+        if sha256 and (fault := mismatch(sha256, hashlib.sha256(content).digest())):
+            raise ClipError(fault)
+        return content
+
+    def digest(self) -> bytes:
+        """The SHA-256, in bounded memory."""
+        digest = hashlib.sha256()
+        for chunk in self._chunks(_HASH_CHUNK_BYTES):
+            digest.update(chunk)
+        return digest.digest()
+
+    def _chunks(self, most: int) -> Iterator[bytes]:
+        left = self.size
+        if left > MAX_AUDIO_BYTES:
+            raise ClipError(f"{self.name} has {left:,} bytes; the limit is {MAX_AUDIO_BYTES:,}")
         try:
             with Path(self.path).open("rb") as file:
                 file.seek(self.offset)
-                return file.read(self.member_size if self.member else MAX_AUDIO_BYTES)
+                while chunk := file.read(min(left, most)):
+                    left -= len(chunk)
+                    yield chunk
         except OSError as error:
             raise ClipError(f"{self.name} cannot be read: {error.strerror}") from error
+
+
+def mismatch(sha256: str, digest: bytes) -> str | None:
+    """Why bytes with this digest are not the audio that was meant."""
+    if digest.hex() == sha256:
+        return None
+    return f"the audio's SHA-256 is {digest.hex()}, not {sha256}: that hash is wrong, or the file changed"
 
 
 class Head(Struct, array_like=True, gc=False):

@@ -9,10 +9,10 @@ from packer import audio, deflate, open_release
 from packer.errors import ClipError, UsageError
 from packer.records import Word
 from packer.release.format import SidecarHead
+from packer.release.heads import read_head
 from packer.release.members import sidecar_member, sidecar_opening
 from packer.report import playable, sample, writing
 from packer.report.clips import write_clips
-from packer.report.heads import read_head
 from packer.report.sample import Listening, choose_rows
 from packer.report.writing import write_report
 from packer.sources import Input

@@ -13,13 +13,14 @@ from packer.curate.contours.families import Family, group
 from packer.curate.contours.judgments import Distribution, Judgments, distributions, read_judgments
 from packer.curate.contours.lift import Lift, lifts
 from packer.curate.contours.shapes import Contour
-from packer.curate.contours.tracks import contours_of, read_clips
+from packer.curate.contours.tracks import contours_of
 from packer.curate.output import output_folder, write_csv, write_jsonl
 from packer.errors import DataError, UsageError
 from packer.processes import process_map
 from packer.progress import note
 from packer.records import Rejection
-from packer.sources import AudioRef
+from packer.release.recordings import with_recordings
+from packer.sources import AudioRef, Input, read_corpus
 
 MAX_FAMILIES = 24
 
@@ -65,7 +66,7 @@ def find_contours(
     with output_folder(out, "contours", [source, audio, labels]) as folder:
         judgments = read_judgments(labels) if labels else {}
         with process_map() as mapper:
-            corpus = read_clips(source, audio, Cache(cache), mapper)
+            corpus = read_corpus(with_recordings(Input(source, audio)), Cache(cache), mapper, False)
             left_out = corpus.rejections + corpus.duplicate_ids
             if labels:  # before the long part
                 judgments = _of_known_clips(judgments, {clip.id for clip in corpus.clips + left_out}, labels)

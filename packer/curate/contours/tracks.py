@@ -1,7 +1,5 @@
 """Any input to a contour for each clip. Pitch is tracked on all cores, and kept in the cache."""
 
-import hashlib
-import tempfile
 from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
@@ -11,31 +9,17 @@ import numpy as np
 from packer import audio, prosody
 from packer.cache import Cache, write_pack
 from packer.curate.contours.shapes import MIN_VOICED_FRAMES, Contour, contour_of
-from packer.curate.output import write_jsonl
-from packer.errors import ClipError, UsageError
+from packer.errors import ClipError
 from packer.processes import Mapper, batched
 from packer.progress import progress
 from packer.records import Rejection
-from packer.release import open_release
-from packer.release.folder import is_release
-from packer.sources import Clip, Corpus, Input, read_corpus
+from packer.sources import Clip
 from packer.timebase import SPEECH_RATE
 
 TOO_FEW_VOICED = f"it has fewer than {MIN_VOICED_FRAMES} voiced frames"
 
 _BATCH_CLIPS = 64
 _BATCH_BYTES = 2 << 20
-
-
-def read_clips(source: Path, audio_folder: Path | None, cache: Cache, mapper: Mapper) -> Corpus:
-    if not is_release(source):
-        return read_corpus(Input(source, audio_folder), cache, mapper, keep_sources=False)
-    if audio_folder is None:
-        raise UsageError(f"{source} is a release, which holds no audio. Say where that is with --audio.")
-    rows = open_release(source).index(["id", "audio_sha256"]).rename_columns(["id", "sha256"]).to_pylist()
-    with tempfile.TemporaryDirectory(prefix="packer-") as folder:
-        write_jsonl(manifest := Path(folder, "index.jsonl"), rows)
-        return read_corpus(Input(manifest, audio_folder), cache, mapper, keep_sources=False)
 
 
 def contours_of(
@@ -79,8 +63,6 @@ def _track_batch(folder: Path, batch: list[Clip]) -> tuple[int, list[Rejection]]
 
 
 def _track(clip: Clip) -> prosody.Track:
-    recording = clip.audio.read()
-    if (found := hashlib.sha256(recording).hexdigest()) != clip.sha256:
-        raise ClipError(f"the SHA-256 of {clip.audio.name} is {found}, not {clip.sha256}")
+    recording = clip.audio.read(clip.sha256)
     resampler = audio.Resampler(SPEECH_RATE, max_channels=1)
     return prosody.track(np.concatenate([*map(resampler.feed, audio.stream(recording)), resampler.finish()]))

@@ -1,7 +1,5 @@
 """Chains as recordings, with a manifest that makes training examples of them."""
 
-import hashlib
-import tempfile
 from collections.abc import Iterator, Sequence
 from functools import partial
 from itertools import pairwise
@@ -16,12 +14,13 @@ from packer.curate.entries import read_entries
 from packer.curate.mining.joining import join
 from packer.curate.mining.results import Chain, Rendering
 from packer.curate.output import write_jsonl
-from packer.errors import ClipError, DataError, UsageError
+from packer.errors import ClipError, DataError
 from packer.instruction import fit_to_duration
 from packer.processes import process_map
 from packer.progress import progress
 from packer.records import Event, Notes, Scores, Sentence, Split, Word
 from packer.release.folder import is_release
+from packer.release.recordings import with_recordings
 from packer.sources import Clip, Input, open_corpus
 from packer.splits import SplitRule
 from packer.timebase import to_seconds
@@ -77,16 +76,10 @@ def render(
 
 
 def _pieces(source: Input, wanted: set[str]) -> dict[str, _Piece]:
+    located = _located(with_recordings(source, wanted), wanted)
     if not is_release(source.path):
-        return _located(source, wanted)
-    if source.audio is None:
-        raise UsageError(f"{source.path} is a release, which holds no audio. Say where that is with --audio.")
-    entries = [entry for entry in read_entries(source) if entry.id in wanted]
-    columns = ("id", "sha256", "language", "scenario", "subset", "split", "voice")
-    with tempfile.TemporaryDirectory(prefix="packer-") as scratch:
-        manifest = Path(scratch, "release.jsonl")
-        write_jsonl(manifest, ({name: getattr(entry.head, name) for name in columns} for entry in entries))
-        located = _located(Input(manifest, source.audio), wanted)
+        return located
+    entries = (entry for entry in read_entries(source) if entry.id in wanted)  # the notes are in its sidecars
     return {entry.id: _Piece(located[entry.id].clip, entry.notes) for entry in entries}
 
 
@@ -138,10 +131,7 @@ def _render(folder: Path, task: _Task) -> tuple[Rendering, dict[str, object]] | 
 
 def _decoded(clip: Clip) -> audio.Audio:
     try:
-        data = clip.audio.read()
-        if hashlib.sha256(data).hexdigest() != clip.sha256:
-            raise ClipError("its audio does not have the SHA-256 that its record gives")
-        return audio.decode(data)
+        return audio.decode(clip.audio.read(clip.sha256))
     except ClipError as error:
         raise ClipError(f"clip {clip.id!r}: {error}") from error
 

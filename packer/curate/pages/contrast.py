@@ -1,11 +1,9 @@
 """The page of `packer contrast`: each emotion's 2 x 2, with a pair of takes to hear in each row."""
 
-import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from packer.curate.output import write_jsonl
 from packer.curate.pages.players import write_recordings
 from packer.curate.takes import Take
 from packer.processes import process_map
@@ -50,7 +48,5 @@ def _recordings(takes: list[Take], audio: Path | None) -> Iterator[tuple[str, Au
     yield from ((take_id, head.audio) for take_id, head in heads.items() if head.audio)
     hashed = [{"id": take_id, "sha256": h.sha256} for take_id, h in heads.items() if h.sha256 and not h.audio]
     if audio and hashed:
-        with tempfile.TemporaryDirectory(prefix="packer-") as scratch:
-            write_jsonl(manifest := Path(scratch, "takes.jsonl"), hashed)
-            with open_corpus(Input(manifest, audio), keep_sources=False) as corpus:
-                yield from ((clip.id, clip.audio) for clip in corpus.clips)
+        with open_corpus(Input(audio, audio, rows=hashed), keep_sources=False) as corpus:
+            yield from ((clip.id, clip.audio) for clip in corpus.clips)
