@@ -20,7 +20,11 @@ def export(
     split: Annotated[Literal["all", "train", "validation", "test"], Option(help="What to export.")] = "all",
     dialect: Annotated[
         Literal["general-script", "square-durations", "caption-transcript"],
-        Option(help="Wording of the instruction.", rich_help_panel=_MOSS),
+        Option(
+            metavar="NAME",
+            help="The instruction's wording: general-script, square-durations or caption-transcript.",
+            rich_help_panel=_MOSS,
+        ),
     ] = "general-script",
     text: Annotated[
         Literal["script", "words"], Option(help="What the Text field holds.", rich_help_panel=_MOSS)
@@ -42,4 +46,6 @@ def export(
     for message in result.notes:
         note(f"note: {message}")
     counts = ", ".join(f"{name} {clips:,}" for name, clips in result.clips.items())
-    print(printable(f"Exported {sum(result.clips.values()):,} clips to {out} ({counts})."))
+    print(
+        printable(f"Exported {sum(result.clips.values()):,} clips to {out}{'/' * out.is_dir()} ({counts}).")
+    )

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import NamedTuple, TypeVar
 
 from packer.errors import DataError
+from packer.hardware import usable_cores
 from packer.processes import batched, process_map
 from packer.progress import progress
 from packer.records import Split
@@ -15,6 +16,8 @@ Result = TypeVar("Result")
 
 _CLIPS, _FRAMES = 2000, 250_000  # at most, which is about 12 MB as JSON
 _WORTH_PROCESSES_BYTES = 16 << 20  # of shards; less is exported before a process has started
+_MEMORY_BYTES = 1400 << 20  # for all workers together
+_WORKER_BYTES, _WORKER_BYTES_A_CLIP = 140 << 20, 550  # measured; each worker opens the whole index
 
 
 class Run(NamedTuple):
@@ -32,22 +35,28 @@ class Run(NamedTuple):
 def map_runs(
     function: Callable[[Run], Result], release: Release, splits: Sequence[Split]
 ) -> Iterator[tuple[Run, Result]]:
-    """In order, on every core, with only a few results in memory."""
+    """In order, on several cores, with only a few results in memory."""
     frames = release.index(["frames"])["frames"].to_pylist()
     runs: list[Run] = []
     for split in splits:
         for rows in batched(release.split(split).positions, _CLIPS, frames.__getitem__, _FRAMES):
             positions = range(rows[0], rows[-1] + 1)
             runs.append(Run(release.path, release.index_sha256, len(runs), split, positions))
-    small = sum(shard.size for shard in release.manifest.shards) < _WORTH_PROCESSES_BYTES
     clips = sum(len(run.positions) for run in runs)
     try:
-        with process_map(1 if small else None) as mapper, progress("Exporting", clips) as advance:
+        with process_map(_workers(release)) as mapper, progress("Exporting", clips) as advance:
             for run, result in zip(runs, mapper(function, runs), strict=True):
                 yield run, result
                 advance(len(run.positions))
     finally:
         _opened.cache_clear()
+
+
+def _workers(release: Release) -> int:
+    if sum(shard.size for shard in release.manifest.shards) < _WORTH_PROCESSES_BYTES:
+        return 1
+    affordable = _MEMORY_BYTES // (_WORKER_BYTES + _WORKER_BYTES_A_CLIP * len(release))
+    return max(1, min(usable_cores(), affordable))
 
 
 @lru_cache(1)

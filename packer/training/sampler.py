@@ -1,6 +1,6 @@
 """Batches of similar length that fill a token budget."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sized
 from typing import NamedTuple
 
 import numpy as np
@@ -31,7 +31,7 @@ class TokenBudgetSampler:
     clips to give each rank a last batch are some repeated.
 
     Args:
-        examples: A split of a release, or a slice of one.
+        examples: A split of a release, or a slice of one. With `lengths`, any map-style dataset.
         max_tokens: Rows in one rank's padded batch.
         lengths: From `Collator.lengths`. With them batches are full and under 5 % is padding. Without,
             `length_bounds` stands in: the budget still holds, but much of it goes unused.
@@ -39,7 +39,7 @@ class TokenBudgetSampler:
 
     def __init__(
         self,
-        examples: SplitView,
+        examples: Sized,
         max_tokens: int,
         *,
         lengths: ArrayLike | None = None,
@@ -89,7 +89,7 @@ class TokenBudgetSampler:
         return (batches[number].tolist() for number in order[self.step :, self.rank])
 
 
-def length_bounds(examples: SplitView) -> Lengths:
+def length_bounds(examples: Sized) -> Lengths:
     """From the index alone, rows that no example exceeds, whatever the collator's options.
 
     A byte of text counts as a token, which no byte-level tokenizer passes, and every reference counts.

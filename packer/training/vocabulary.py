@@ -1,5 +1,6 @@
 """A model's tokenizer and special ids, read from its folder as data: none of its code is run."""
 
+import json
 from itertools import chain
 from pathlib import Path
 from typing import Any
@@ -117,6 +118,7 @@ class Vocabulary:
 def _read_json(path: Path) -> dict[str, Any]:
     """Empty if there is no such file."""
     try:
-        return msgspec.json.decode(path.read_bytes(), type=dict) if path.is_file() else {}
-    except (msgspec.DecodeError, UnicodeDecodeError) as error:
+        # As transformers writes them, they may hold Infinity, which only the standard parser reads.
+        return msgspec.convert(json.loads(path.read_bytes()), dict) if path.is_file() else {}
+    except (ValueError, msgspec.ValidationError) as error:
         raise UsageError(f"{path} is not a JSON object: {error}") from error
