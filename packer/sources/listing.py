@@ -160,11 +160,7 @@ def _inventory(folder: Path) -> list[Path]:
 
 
 def _manifest(path: Path, root: Path, split: Split | None = None) -> Iterator[Rows]:
-    rows: Iterable[tuple[str, bytes]]
-    if path.suffix.lower() in JSON_SUFFIXES:
-        rows = json_records(path)
-    else:
-        rows = _table_rows(path)
+    rows = json_records(path) if path.suffix.lower() in JSON_SUFFIXES else _table_rows(path)
     return _in_batches(rows, path.name if path.parent == root else str(path), _home(path.parent, root), split)
 
 

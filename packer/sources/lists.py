@@ -12,9 +12,7 @@ _MARKS = ("good", "bad")
 
 def read_names(path: Path) -> frozenset[str]:
     """A JSON list, or one name a line."""
-    if not path.is_file():
-        raise UsageError(f"{path} is not a file.")
-    lines = list(read_lines(path))
+    lines = _lines(path)
     text = "".join(lines).strip()
     if not text:
         raise UsageError(f"{path} is empty. It should hold a JSON list, or one name a line.")
@@ -31,12 +29,10 @@ def read_names(path: Path) -> frozenset[str]:
 
 def read_exclusions(path: Path) -> frozenset[str]:
     """Ids to leave out: a plain list, or a table of `id` and `mark`, such as the report's review saves."""
-    first = next((line.lstrip() for line in read_lines(path) if line.strip()), "") if path.is_file() else None
-    if first == "":  # a review in which nothing was marked
+    first = "".join(_lines(path)).lstrip()[:1]
+    if not first:  # a review in which nothing was marked
         return frozenset()
-    if path.suffix.lower() not in (".csv", ".tsv", ".jsonl", ".parquet") and not (first or "").startswith(
-        "{"
-    ):
+    if first != "{" and path.suffix.lower() not in (".csv", ".tsv", ".jsonl"):
         return read_names(path)
     marks = set()
     for row in read_table(path, lambda header: column_name(header) in ("id", "mark")):
@@ -48,3 +44,9 @@ def read_exclusions(path: Path) -> frozenset[str]:
         marks.add((clip_id, mark))
     marked = any(mark for _, mark in marks)  # a table without marks is a plain list
     return frozenset(clip_id for clip_id, mark in marks if mark == "bad" or not marked)
+
+
+def _lines(path: Path) -> list[str]:
+    if not path.is_file():
+        raise UsageError(f"{path} is not a file.")
+    return list(read_lines(path))

@@ -67,7 +67,7 @@ def test_long_clips_are_cut_and_changed_recordings_are_not_played(release, manif
     assert list(changed["sounds"]) == ["codec"] and "has changed" in changed["remarks"][0]
 
 
-@pytest.mark.parametrize(("rate", "written"), [(1000, 48_000), (22_050, 22_050), (700_000, 48_000)])
+@pytest.mark.parametrize(("rate", "written"), [(1000, 48_000), (22_050, 22_050), (384_000, 48_000)])
 def test_rates_that_browsers_refuse_are_converted(tmp_path, rate, written):
     url = playable.write_playable(tmp_path, "clip", audio.decode(wav_bytes(0, 0.1, rate, channels=2)))
     info = soundfile.info(tmp_path / url)
