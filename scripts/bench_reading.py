@@ -85,17 +85,15 @@ def read(release: Release) -> None:
 
 
 def batch(release: Release, tokenizer: Path, max_tokens: int) -> None:
-    with timed("sampler from the index, an epoch", len(release.split("train"))):
-        list(packer.TokenBudgetSampler(release.split("train"), max_tokens))
     train = release.split("train")[:READS]
     collator = packer.Collator(tokenizer, release=release, reference_share=0.5)
     with timed("exact lengths", len(train)):
         lengths = collator.lengths(train)
-    for name, given in (("bounds", None), ("exact lengths", lengths)):
-        batches = list(packer.TokenBudgetSampler(train, max_tokens, lengths=given))
-        padded = sum(len(clips) * lengths[clips].max() for clips in batches)
-        used, padding = lengths.sum() / len(batches) / max_tokens, 1 - lengths.sum() / padded
-        print(f"  with {name}: {used:.1%} of the budget used, {padding:.1%} padding")
+    with timed("sampler, an epoch", len(train)):
+        batches = list(packer.TokenBudgetSampler(lengths, max_tokens))
+    padded = sum(len(clips) * lengths[clips].max() for clips in batches)
+    used, padding = lengths.sum() / len(batches) / max_tokens, 1 - lengths.sum() / padded
+    print(f"  {used:.1%} of the budget used, {padding:.1%} padding")
     collator([train[0]])  # imports torch
     with timed("read and collate", sum(map(len, batches[:100]))):
         for clips in batches[:100]:

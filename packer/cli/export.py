@@ -14,7 +14,7 @@ def export(
         Literal["moss-jsonl", "humanness"], Option(help="For MOSS-TTS's trainer, or for LAION's loader.")
     ],
     out: Annotated[
-        Path, Option(metavar="PATH", help="A folder. moss-jsonl also takes the name of one .jsonl file.")
+        Path, Option(metavar="PATH", help="A folder. moss-jsonl also takes a .jsonl file, for train.")
     ],
     release: ReleaseArgument = None,
     split: Annotated[Literal["all", "train", "validation", "test"], Option(help="What to export.")] = "all",

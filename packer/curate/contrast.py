@@ -12,9 +12,9 @@ from msgspec.structs import astuple
 from scipy.special import stdtrit
 
 from packer.curate.bands import Band, BandFlag, bands_with
-from packer.curate.output import output_folder, write_csv, write_jsonl
 from packer.curate.pages.contrast import write_contrast_page
 from packer.curate.takes import Intensity, Take, manifest_row, read_takes
+from packer.output import output_folder, write_csv, write_jsonl
 from packer.records import Delivery
 from packer.scores.ranks import Floats
 from packer.sources import Input

@@ -12,13 +12,13 @@ from typing import Any
 import msgspec
 
 from packer.align import load_aligner
-from packer.curate.output import output_folder, write_jsonl
 from packer.cut.dividing import Division, divide
 from packer.cut.pieces import LeftOut, notes_of
 from packer.cut.plan import Lengths
 from packer.cut.recording import Recording, write_lossless
 from packer.errors import ClipError, DataError
 from packer.hardware import DeviceChoice, PrecisionChoice, place
+from packer.output import output_folder, write_jsonl
 from packer.progress import progress
 from packer.records import Rejection
 from packer.sources import Clip, Input, open_corpus

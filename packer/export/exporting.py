@@ -5,10 +5,10 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Literal, NamedTuple
 
-from packer.curate.output import output_folder
 from packer.errors import UsageError
 from packer.export import humanness, moss
 from packer.files import atomic_write
+from packer.output import output_folder
 from packer.records import CodecSpec, Split
 from packer.release import Release
 from packer.training import PromptStyle
@@ -31,7 +31,7 @@ def export(
     split: str = "all",
     style: PromptStyle = PromptStyle(),  # noqa: B008 (it is frozen)
 ) -> Exported:
-    """`out` is a folder. For moss-jsonl it gets a file for each split, or may itself be one .jsonl file."""
+    """`out` is a folder. For moss-jsonl it gets a file for each split, or may name the first such file."""
     check_choice("--format", format, Format)
     out = Path(out)
     notes = _check_codec(release.manifest.codec, format)
@@ -55,24 +55,25 @@ def check_outside(release: Release, out: Path) -> None:
 
 
 def _export_moss(release: Release, out: Path, splits: Sequence[Split], style: PromptStyle) -> list[str]:
+    """Each split has a file of its own, because the trainer learns from every line that it is given."""
+
+    def write(paths: list[Path]) -> None:
+        for split, path in zip(splits, paths, strict=True):
+            with atomic_write(path.resolve()) as file:
+                moss.write_jsonl(file, release, split, style)
+
     if out.suffix.lower() != ".jsonl":
         with output_folder(out, "export", [release.path]) as folder:
-            for split in splits:
-                with atomic_write(folder / f"{split}.jsonl") as file:
-                    moss.write_jsonl(file, release, [split], style)
+            write([folder / f"{split}.jsonl" for split in splits])
         return [moss.TRAINER_NOTE]
     check_outside(release, out)
-    if out.exists() and not (out.is_file() and (not out.stat().st_size or moss.is_export(out))):
-        raise UsageError(f"--out {out} exists and was not written by `packer export`. Name a new file.")
-    with atomic_write(out.resolve()) as file:
-        moss.write_jsonl(file, release, splits, style)
-    if len(splits) == 1:
-        return [moss.TRAINER_NOTE]
-    return [
-        moss.TRAINER_NOTE,
-        f"This one file holds {' and '.join(splits)}, and the trainer uses every line. To keep clips held "
-        "out, pass --split train, or a folder as --out.",
-    ]
+    paths = [out, *(out.with_suffix(f".{split}{out.suffix}") for split in splits[1:])]
+    for path in paths:
+        if path.exists() and not (path.is_file() and (not path.stat().st_size or moss.is_export(path))):
+            raise UsageError(f"{path} exists and was not written by `packer export`. Name another --out.")
+    write(paths)
+    places = "; ".join(f"{split} in {path}" for split, path in zip(splits, paths, strict=True))
+    return [moss.TRAINER_NOTE, f"Splits are kept apart: {places}."] if paths[1:] else [moss.TRAINER_NOTE]
 
 
 def _check_codec(codec: CodecSpec, format: Format) -> list[str]:

@@ -1,6 +1,5 @@
 """JSON Lines for MOSS-TTS's own trainer."""
 
-from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
 from typing import BinaryIO
@@ -32,8 +31,8 @@ class _Row(Struct, omit_defaults=True, forbid_unknown_fields=True):
     ref_audio_codes: list[list[int]] | None = None
 
 
-def write_jsonl(file: BinaryIO, release: Release, splits: Sequence[Split], style: PromptStyle) -> None:
-    for _, lines in map_runs(partial(_lines, style), release, splits):
+def write_jsonl(file: BinaryIO, release: Release, split: Split, style: PromptStyle) -> None:
+    for _, lines in map_runs(partial(_lines, style), release, [split]):
         file.write(lines)
 
 

@@ -3,6 +3,7 @@
 from pathlib import Path
 
 from packer import audio
+from packer.audio.writing import check_suffix
 from packer.codec import decoder_for
 from packer.errors import DataError, UsageError
 from packer.export.exporting import check_outside
@@ -20,6 +21,7 @@ def decode_clip(
 ) -> audio.Audio:
     """Without the padding of its last frame. `codec` is the folder of a custom checkpoint."""
     example, spec = release[clip_id], release.manifest.codec
+    check_suffix(out)
     check_outside(release, out)
     if out.exists() and not (overwrite and out.is_file()):
         raise UsageError(f"--out {out} exists. Name a new file{', or pass --overwrite' * out.is_file()}.")

@@ -1,10 +1,9 @@
 """Batches of similar length that fill a token budget."""
 
-from collections.abc import Iterator, Sized
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
-import pyarrow.compute as pc
 from numpy.typing import ArrayLike, NDArray
 
 from packer.errors import UsageError
@@ -13,8 +12,6 @@ from packer.release import SplitView
 Lengths = NDArray[np.int64]
 
 _LEAST_FILL = 0.96  # of a batch's rows that are not padding
-_TEMPLATE_BYTES = 256  # field names, the frame count, the language, special tokens and the chat wrapper
-_DIALECT_GROWTH = 29 / 28  # square durations add a byte to a line, and no line is shorter than 28
 
 
 class _Bucket(NamedTuple):
@@ -31,34 +28,32 @@ class TokenBudgetSampler:
     clips to give each rank a last batch are some repeated.
 
     Args:
-        examples: A split of a release, or a slice of one. With `lengths`, any map-style dataset.
-        max_tokens: Rows in one rank's padded batch.
-        lengths: From `Collator.lengths`. With them batches are full and under 5 % is padding. Without,
-            `length_bounds` stands in: the budget still holds, but much of it goes unused.
+        lengths: The rows of each example, from `Collator.lengths`.
+        max_tokens: Rows in one rank's padded batch. Under 5 % of them are padding.
     """
 
     def __init__(
         self,
-        examples: Sized,
+        lengths: ArrayLike,
         max_tokens: int,
         *,
-        lengths: ArrayLike | None = None,
         seed: int = 0,
         rank: int = 0,
         world_size: int = 1,
     ) -> None:
         if not 0 <= rank < world_size:
             raise UsageError(f"rank is {rank} and world_size {world_size}; ranks count from 0.")
-        if not len(examples):
+        if isinstance(lengths, SplitView):
+            raise UsageError("Pass the examples' lengths, not the examples: collator.lengths(examples).")
+        rows = np.asarray(lengths, np.int64)
+        if not rows.size:
             raise UsageError("There are no examples to sample from: the split is empty.")
-        rows = length_bounds(examples) if lengths is None else np.asarray(lengths, np.int64)
-        if rows.shape != (len(examples),) or rows.min() < 1:
-            raise UsageError(f"lengths must be one positive number for each of {len(examples):,} examples.")
+        if rows.ndim != 1 or rows.min() < 1:
+            raise UsageError("lengths must be one positive number for each example.")
         if rows.max() > max_tokens:
-            advice = "" if lengths is not None else ", or pass lengths=collator.lengths(examples)"
             raise UsageError(
-                f"{np.count_nonzero(rows > max_tokens):,} clips may not fit max_tokens={max_tokens:,}: the "
-                f"longest, at position {rows.argmax()}, counts as {rows.max():,} rows. Raise it{advice}."
+                f"{np.count_nonzero(rows > max_tokens):,} clips do not fit max_tokens={max_tokens:,}: the "
+                f"longest, at position {rows.argmax()}, has {rows.max():,} rows. Raise it."
             )
         self.seed, self.rank, self.world_size = seed, rank, world_size
         self._buckets = _buckets(rows, max_tokens)
@@ -87,20 +82,6 @@ class TokenBudgetSampler:
         ]
         order = np.resize(random.permutation(len(batches)), (self.steps_per_epoch, self.world_size))
         return (batches[number].tolist() for number in order[self.step :, self.rank])
-
-
-def length_bounds(examples: Sized) -> Lengths:
-    """From the index alone, rows that no example exceeds, whatever the collator's options.
-
-    A byte of text counts as a token, which no byte-level tokenizer passes, and every reference counts.
-    """
-    if not isinstance(examples, SplitView):
-        raise UsageError("Pass release.split(name) as the examples, or pass their lengths=.")
-    index = examples.release.index(["id", "reference_id", "frames", "prompt_bytes"])
-    references = index["frames"].take(pc.index_in(index["reference_id"], index["id"])).fill_null(0)
-    text = (index["prompt_bytes"].to_numpy() * _DIALECT_GROWTH).astype(np.int64) + _TEMPLATE_BYTES
-    bounds: Lengths = text + index["frames"].to_numpy() + references.to_numpy()
-    return bounds[np.array(examples.positions, np.intp)]
 
 
 def _buckets(lengths: Lengths, max_tokens: int) -> list[_Bucket]:

@@ -75,11 +75,13 @@ def test_moss_jsonl_keeps_the_splits_apart(release, tmp_path):
         ]
 
 
-def test_one_file_says_when_it_mixes_splits(release, tmp_path):
-    out = tmp_path / "moss.jsonl"
-    assert "--split train" in export(release, "moss-jsonl", out).notes[-1] and len(read_jsonl(out)) == 13
-    assert "--split train" not in export(release, "moss-jsonl", out, "train").notes[-1]
-    assert [row["split"] for row in read_jsonl(out)] == ["train"] * 9
+def test_naming_one_file_does_not_mix_held_out_clips_into_it(release, tmp_path):
+    export(release, "moss-jsonl", tmp_path / "moss.jsonl")
+    assert {path.name: [row["split"] for row in read_jsonl(path)] for path in tmp_path.glob("*.jsonl")} == {
+        "moss.jsonl": ["train"] * 9,
+        "moss.validation.jsonl": ["validation"] * 2,
+        "moss.test.jsonl": ["test"] * 2,
+    }
 
 
 def test_moss_jsonl_holds_what_the_collator_would_pack(release, tmp_path):

@@ -6,18 +6,16 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from tokenizers import Tokenizer, models, pre_tokenizers
 from torch.utils.data import DataLoader
 
 from packer import Collator, TokenBudgetSampler, UsageError
-from packer.training.sampler import length_bounds
 from tests.training.releases import TOKENIZER
 
 LENGTHS = np.random.default_rng(0).lognormal(7, 0.5, 20_000).astype(int).clip(80, 8000)
 
 
 def sampler(lengths, max_tokens=16_000, **options):
-    return TokenBudgetSampler(range(len(lengths)), max_tokens, lengths=lengths, **options)
+    return TokenBudgetSampler(lengths, max_tokens, **options)
 
 
 def padded_rows(batches, lengths):
@@ -68,7 +66,7 @@ def test_resuming_gives_the_rest_and_then_whole_epochs():
 @pytest.mark.parametrize(
     ("lengths", "options", "message"),
     [
-        ([10, 20_000], {}, "1 clips may not fit"),
+        ([10, 20_000], {}, "1 clips do not fit"),
         ([], {}, "empty"),
         ([0], {}, "positive"),
         ([10], {"rank": 2, "world_size": 2}, "count from 0"),
@@ -79,21 +77,9 @@ def test_mistakes(lengths, options, message):
         sampler(lengths, **options)
 
 
-@pytest.mark.parametrize("dialect", ["general-script", "square-durations", "caption-transcript"])
-def test_the_bounds_hold_even_at_a_token_a_byte(release, tmp_path, dialect):
-    tokenizer = Tokenizer(models.BPE({b: n for n, b in enumerate(pre_tokenizers.ByteLevel.alphabet())}, []))
-    tokenizer.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
-    tokenizer.save(str(tmp_path / "tokenizer.json"))
-    collator = Collator(tmp_path, release=release, dialect=dialect, layout="chat")
-    for examples in (release.split("train")[1::2], release.split("test")):
-        spare = length_bounds(examples) - collator.lengths(examples)
-        assert spare.min() >= 0
-        assert dialect == "caption-transcript" or spare.max() < 120
-
-
 def test_in_a_data_loader_with_workers(release):
     train, collator = release.split("train"), Collator(TOKENIZER, release=release)
-    batches = TokenBudgetSampler(train, 2500, lengths=collator.lengths(train))
+    batches = TokenBudgetSampler(collator.lengths(train), 2500)
     loader = DataLoader(train, batch_sampler=batches, collate_fn=collator, num_workers=2, timeout=120)
     for batch, clips in zip(loader, batches, strict=True):
         assert batch["attention_mask"].numel() <= 2500
@@ -106,7 +92,8 @@ import pickle, sys, packer
 train = packer.open_release({str(release.path)!r}).split("train")
 collator = packer.Collator({str(TOKENIZER)!r}, release=train.release)
 train, collator = pickle.loads(pickle.dumps((train, collator)))
-print(len([collator.rows(train[n]) for batch in packer.TokenBudgetSampler(train, 4000) for n in batch]))
+batches = packer.TokenBudgetSampler(collator.lengths(train), 4000)
+print(len([collator.rows(train[n]) for batch in batches for n in batch]))
 print("torch" in sys.modules)
 """
     assert subprocess.check_output([sys.executable, "-c", script], text=True).split() == ["9", "False"]

@@ -14,8 +14,8 @@ from packer.curate.contours.judgments import Distribution, Judgments, distributi
 from packer.curate.contours.lift import Lift, lifts
 from packer.curate.contours.shapes import Contour
 from packer.curate.contours.tracks import contours_of
-from packer.curate.output import output_folder, write_csv, write_jsonl
 from packer.errors import DataError, UsageError
+from packer.output import output_folder, write_csv, write_jsonl
 from packer.processes import process_map
 from packer.progress import note
 from packer.records import Rejection

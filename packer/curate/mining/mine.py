@@ -15,11 +15,11 @@ from packer.curate.mining.grouping import Order, search_of, speakers_of
 from packer.curate.mining.results import AxisSummary, Card, Chain, Mined
 from packer.curate.mining.rules import LONGEST, TIERS, Axis, Course, Rows, Rule
 from packer.curate.mining.speakers import Speakers
-from packer.curate.output import output_folder, write_csv, write_jsonl
 from packer.curate.pages.chains import write_chains_page
 from packer.curate.ranking import each_axis
 from packer.curate.table import ScoreTable, read_scores
 from packer.errors import DataError, UsageError
+from packer.output import output_folder, write_csv, write_jsonl
 from packer.scores.names import HEADS
 from packer.scores.ranks import Distribution, fit, load_ranks, percentiles, percentiles_in
 from packer.sources import Input

@@ -13,9 +13,9 @@ from packer import audio
 from packer.curate.entries import read_entries
 from packer.curate.mining.joining import join
 from packer.curate.mining.results import Chain, Rendering
-from packer.curate.output import write_jsonl
 from packer.errors import ClipError, DataError
 from packer.instruction import fit_to_duration
+from packer.output import write_jsonl
 from packer.processes import process_map
 from packer.progress import progress
 from packer.records import Event, Notes, Scores, Sentence, Split, Word

@@ -1,4 +1,4 @@
-"""The plain files that curation commands write, and the folder that holds them."""
+"""The plain files that `cut`, `export` and the curation commands write, and the folder that holds them."""
 
 import csv
 import io
@@ -15,6 +15,7 @@ from packer.errors import UsageError
 from packer.files import atomic_write
 
 _MARK = ".packer-output.json"
+_STAGING = ".partial-"
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r", "\n")
 
 
@@ -41,7 +42,9 @@ def output_folder(out: Path, command: str, sources: Iterable[Path | None] = ()) 
     fresh = not out.exists()
     out.mkdir(parents=True, exist_ok=True)
     _write_mark(out, command, earlier)  # so that a killed run leaves a folder that the next one accepts
-    staging = Path(tempfile.mkdtemp(prefix=".partial-", dir=out))
+    for abandoned in out.glob(f"{_STAGING}*"):
+        shutil.rmtree(abandoned, ignore_errors=True)
+    staging = Path(tempfile.mkdtemp(prefix=_STAGING, dir=out))
     try:
         yield staging
         _publish(staging, out, command, earlier)

@@ -2,8 +2,8 @@ import csv
 
 import pytest
 
-from packer.curate.output import output_folder, write_csv
 from packer.errors import UsageError
+from packer.output import output_folder, write_csv
 
 
 def fill(out, *names, command="mine", sources=()):
