@@ -2,7 +2,7 @@
 
 It costs the time and memory of the real one (8.5 GB on disk), and its codes mean nothing.
 
-    python scripts/random_checkpoint.py FOLDER [--layers N]
+    python scripts/random_checkpoint.py FOLDER [--layers N] [--sharpness S]
 """
 
 import argparse
@@ -107,7 +107,7 @@ def _quantizer(config: Config) -> dict[str, Shape]:
     return shapes
 
 
-def random_tensor(name: str, shape: Shape) -> NDArray[np.float32]:
+def random_tensor(name: str, shape: Shape, sharpness: float) -> NDArray[np.float32]:
     """Seeded by its name, and scaled so that every layer has an effect and the codes follow the audio."""
     noise = np.random.default_rng(zlib.crc32(name.encode())).random(shape, np.float32)
     noise -= 0.5
@@ -118,11 +118,14 @@ def random_tensor(name: str, shape: Shape) -> NDArray[np.float32]:
         return 0.1 + 0.02 * noise
     if len(shape) == 1 or name.endswith("original0"):
         return 1 + 0.1 * noise
+    if name.endswith("self_attn.in_proj.weight"):
+        noise[: shape[1]] *= sharpness  # the queries
     noise /= math.sqrt(shape[1])
     return noise
 
 
-def write_checkpoint(folder: Path, config: Config) -> None:
+def write_checkpoint(folder: Path, config: Config, sharpness: float = 1) -> None:
+    """`sharpness` is the standard deviation of the attention scores."""
     shapes = tensor_shapes(config)
     shards: list[list[str]] = []
     room = 0
@@ -137,7 +140,7 @@ def write_checkpoint(folder: Path, config: Config) -> None:
     weight_map: dict[str, str] = {}
     for number, names in enumerate(shards, start=1):
         file = f"model-{number:05}-of-{len(shards):05}.safetensors"
-        save_file({name: random_tensor(name, shapes[name]) for name in names}, folder / file)
+        save_file({name: random_tensor(name, shapes[name], sharpness) for name in names}, folder / file)
         weight_map |= dict.fromkeys(names, file)
     (folder / "model.safetensors.index.json").write_text(json.dumps({"weight_map": weight_map}, indent=2))
     (folder / "config.json").write_text(json.dumps(config, indent=2))
@@ -147,7 +150,8 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("folder", type=Path, help="must not exist yet")
     parser.add_argument("--layers", type=int, help="at most this many in each stage")
+    parser.add_argument("--sharpness", type=float, default=1, help="6 gives top attention scores of 10 to 30")
     arguments = parser.parse_args()
     if arguments.folder.exists():
         parser.error(f"{arguments.folder} exists already")
-    write_checkpoint(arguments.folder, architecture(arguments.layers))
+    write_checkpoint(arguments.folder, architecture(arguments.layers), arguments.sharpness)

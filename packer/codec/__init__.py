@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from typing import Protocol
 
 from packer.codec.checkpoint import describe, locate
+from packer.codec.ops import triton_usable
 from packer.errors import UsageError
 from packer.hardware import Placement
 from packer.records import CodecSpec, Codes, Samples, Waveform
@@ -37,16 +38,16 @@ class Decoder(Protocol):
 
 def load_encoder(choice: str, placement: Placement) -> Encoder:
     checkpoint = locate(choice, "encoder")
-    from packer.codec.engine import Engine
+    from packer.codec import engine
 
-    return Engine.load(checkpoint, placement)
+    return engine.StreamEncoder(engine.load(checkpoint, placement))
 
 
 def load_decoder(choice: str, placement: Placement) -> Decoder:
     checkpoint = locate(choice, "decoder")
-    from packer.codec.engine import Engine
+    from packer.codec import engine
 
-    return Engine.load(checkpoint, placement)
+    return engine.StreamDecoder(engine.load(checkpoint, placement))
 
 
 def decoder_for(spec: CodecSpec, choice: str | None, placement: Placement) -> Decoder:
@@ -68,5 +69,5 @@ def decoder_for(spec: CodecSpec, choice: str | None, placement: Placement) -> De
 
 
 def libraries(spec: CodecSpec) -> tuple[str, ...]:
-    """The distributions whose versions decide the codes. Each CUDA build of torch pins its Triton."""
-    return ("torch",)
+    """The distributions whose versions decide the codes. All of them are installed."""
+    return ("torch", "triton") if spec.family == "moss" and triton_usable() else ("torch",)

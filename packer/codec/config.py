@@ -58,6 +58,10 @@ class MossConfig(Struct, frozen=True, tag_field="model_type", tag="moss-audio-to
         _check_chain("encoder_kwargs", self.encoder_kwargs, frame, self.quantizer_kwargs.input_dim)
         _check_chain("decoder_kwargs", self.decoder_kwargs, frame, self.quantizer_kwargs.output_dim)
 
+    @property
+    def latent_width(self) -> int:
+        return self.quantizer_kwargs.input_dim
+
 
 class MimiConfig(Struct, frozen=True, tag_field="model_type", tag="mimi"):
     sampling_rate: Count
@@ -82,6 +86,10 @@ class MimiConfig(Struct, frozen=True, tag_field="model_type", tag="mimi"):
 
     def __post_init__(self) -> None:
         _check_heads(self.hidden_size, self.num_attention_heads)
+
+    @property
+    def latent_width(self) -> int:
+        return self.hidden_size
 
     @property
     def token_samples(self) -> int:

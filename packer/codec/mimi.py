@@ -1,6 +1,5 @@
 """Mimi: causal convolutions around a transformer, and a split residual quantizer."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 
@@ -10,7 +9,7 @@ from torch import Tensor
 
 from packer.codec.config import MimiConfig
 from packer.codec.ops.plain import Attention, Norm, Ops
-from packer.codec.streams import Framewise, Piecewise, Scheduler, Step
+from packer.codec.streams import Framewise, Function, Piecewise, Scheduler, Step
 from packer.codec.transformer import Layer, Transformer, fold_layer
 from packer.codec.weights import Weights
 from packer.records import CODEBOOKS
@@ -19,25 +18,23 @@ _TOKENS_PER_FRAME = 2
 # Frames that the convolutions look back: 3,416 samples in the encoder, under 8 tokens in the decoder.
 _ENCODER_CONTEXT, _DECODER_CONTEXT = 2, 4
 
-Function = Callable[[Tensor], Tensor]
-
 
 def encoder(config: MimiConfig, weights: Weights, ops: Ops, schedule: Scheduler) -> list[Step]:
     """[samples, 1] to [frames, CODEBOOKS]."""
     width, channels = config.hidden_size, config.num_filters
-    layers: list[Function] = [_conv(weights, "encoder.layers.0", channels, 1, size=7)]
+    convs = _Convolutions(weights, ops)
+    layers = [convs.plain("encoder.layers.0", 1, channels, size=7)]
     for level, ratio in enumerate(reversed(config.upsampling_ratios)):
-        block = _residual(weights, f"encoder.layers.{3 * level + 1}", channels)
-        down = _conv(weights, f"encoder.layers.{3 * level + 3}", 2 * channels, channels, 2 * ratio, ratio)
+        block = convs.residual(f"encoder.layers.{3 * level + 1}", channels)
+        down = convs.plain(f"encoder.layers.{3 * level + 3}", channels, 2 * channels, 2 * ratio, ratio)
         layers += [block, F.elu_, down]
         channels *= 2
-    layers += [F.elu_, _conv(weights, "encoder.layers.14", width, channels, size=3)]
-    downsample = Conv(_kernel(weights("downsample.conv.weight", width, width, 4)), None, 2, "replicate")
+    layers += [F.elu_, convs.plain("encoder.layers.14", channels, width, size=3)]
     frame_samples = _TOKENS_PER_FRAME * config.token_samples
     return [
-        Piecewise(partial(_convolve, layers), frame_samples, _ENCODER_CONTEXT, _piece(ops)),
+        Piecewise(layers, frame_samples, _ENCODER_CONTEXT, _piece(ops)),
         _transformer("encoder_transformer", config, weights, ops, schedule),
-        Piecewise(partial(_convolve, [downsample]), _TOKENS_PER_FRAME, 1, _piece(ops)),
+        Piecewise([convs.downsample(width)], _TOKENS_PER_FRAME, 1, _piece(ops)),
         Framewise(Quantizer(config, weights).encode, ops.tile_rows(width)),
     ]
 
@@ -45,74 +42,70 @@ def encoder(config: MimiConfig, weights: Weights, ops: Ops, schedule: Scheduler)
 def decoder(config: MimiConfig, weights: Weights, ops: Ops, schedule: Scheduler) -> list[Step]:
     """[frames, CODEBOOKS] to [samples, 1]."""
     width, channels = config.hidden_size, config.num_filters * 2 ** len(config.upsampling_ratios)
-    upsample = TransposedConv(_kernel(weights("upsample.conv.weight", width, 1, 4)), None, 2, groups=width)
-    layers: list[Function] = [_conv(weights, "decoder.layers.0", channels, width, size=7)]
+    convs = _Convolutions(weights, ops)
+    layers = [convs.plain("decoder.layers.0", width, channels, size=7)]
     for level, ratio in enumerate(config.upsampling_ratios):
-        name = f"decoder.layers.{3 * level + 2}.conv"
-        kernel = _kernel(weights(f"{name}.weight", channels, channels // 2, 2 * ratio))
+        up = convs.transposed(f"decoder.layers.{3 * level + 2}", channels, channels // 2, ratio)
         channels //= 2
-        up = TransposedConv(kernel, weights(f"{name}.bias", channels), ratio)
-        layers += [F.elu_, up, _residual(weights, f"decoder.layers.{3 * level + 3}", channels)]
-    layers += [F.elu_, _conv(weights, "decoder.layers.14", 1, channels, size=3)]
+        layers += [F.elu_, up, convs.residual(f"decoder.layers.{3 * level + 3}", channels)]
+    layers += [F.elu_, convs.plain("decoder.layers.14", channels, 1, size=3)]
     return [
         Framewise(Quantizer(config, weights).decode, ops.tile_rows(width)),
-        Piecewise(partial(_convolve, [upsample]), 1, 1, _piece(ops)),
+        Piecewise([convs.upsample(width)], 1, 1, _piece(ops)),
         _transformer("decoder_transformer", config, weights, ops, schedule),
-        Piecewise(partial(_convolve, layers), _TOKENS_PER_FRAME, _DECODER_CONTEXT, _piece(ops)),
+        Piecewise(layers, _TOKENS_PER_FRAME, _DECODER_CONTEXT, _piece(ops)),
     ]
 
 
 def _piece(ops: Ops) -> int:
-    """Frames convolved at a time. Each takes 0.5 MB in the widest activation."""
-    return 48 if ops.device.type == "cpu" else 256
-
-
-def _convolve(layers: list[Function], x: Tensor) -> Tensor:
-    """[time, channels] through layers that take it as an image one pixel high, channels last."""
-    x = x[None, None].permute(0, 3, 1, 2)
-    for layer in layers:
-        x = layer(x)
-    return x[0, :, 0].T
-
-
-def _kernel(weight: Tensor) -> Tensor:
-    return weight.unsqueeze(2).contiguous(memory_format=torch.channels_last)
+    """Frames convolved at a time. Each takes 1.5 MB in the largest activation."""
+    return 20 if ops.device.type == "cpu" else 256
 
 
 @dataclass(frozen=True)
-class Conv:
-    kernel: Tensor
-    bias: Tensor | None
-    stride: int
-    padding: str = "constant"
+class _Convolutions:
+    """Makes causal convolutions over [time, channels], each a matmul over windows of its input."""
 
-    def __call__(self, x: Tensor) -> Tensor:
-        if past := self.kernel.shape[-1] - self.stride:
-            x = F.pad(x, (past, 0, 0, 0), self.padding)
-        return F.conv2d(x, self.kernel, self.bias, (1, self.stride))
+    weights: Weights
+    ops: Ops
+
+    def plain(self, name: str, inputs: int, outputs: int, size: int, stride: int = 1) -> Function:
+        kernel = self.weights(f"{name}.conv.weight", outputs, inputs, size)
+        matrix, bias = self.ops.pack(kernel.mT.flatten(1)), self.weights(f"{name}.conv.bias", outputs)
+        return lambda x: self.ops.linear(_windows(x, size, stride), matrix, bias)
+
+    def transposed(self, name: str, inputs: int, outputs: int, stride: int) -> Function:
+        """The kernel spans two strides, so each `stride` outputs come from one input and the one before."""
+        kernel = self.weights(f"{name}.conv.weight", inputs, outputs, 2 * stride)
+        matrix = self.ops.pack(
+            kernel.unflatten(2, (2, stride)).flip(2).permute(3, 1, 2, 0).reshape(-1, 2 * inputs)
+        )
+        bias = self.weights(f"{name}.conv.bias", outputs).repeat(stride)
+        return lambda x: self.ops.linear(_windows(x, 2, 1), matrix, bias).view(-1, outputs)
+
+    def residual(self, name: str, channels: int) -> Function:
+        squeeze = self.plain(f"{name}.block.1", channels, channels // 2, size=3)
+        expand = self.plain(f"{name}.block.3", channels // 2, channels, size=1)
+        return lambda x: expand(F.elu_(squeeze(F.elu(x)))).add_(x)
+
+    def downsample(self, width: int) -> Function:
+        """Two tokens to a frame. Before the start, the first token repeats."""
+        matrix = self.ops.pack(self.weights("downsample.conv.weight", width, width, 4).mT.flatten(1))
+        return lambda x: self.ops.linear(_windows(torch.cat([x[:1], x[:1], x]), 4, 2)[1:], matrix)
+
+    def upsample(self, width: int) -> Function:
+        """A frame to two tokens, each channel on its own."""
+        own, previous = self.weights("upsample.conv.weight", width, 1, 4).squeeze(1).T.split(2)
+        return lambda x: (x[:, None] * own + F.pad(x, (0, 0, 1, -1))[:, None] * previous).flatten(0, 1)
 
 
-@dataclass(frozen=True)
-class TransposedConv:
-    kernel: Tensor
-    bias: Tensor | None
-    stride: int
-    groups: int = 1
-
-    def __call__(self, x: Tensor) -> Tensor:
-        y = F.conv_transpose2d(x, self.kernel, self.bias, (1, self.stride), groups=self.groups)
-        return y[..., : x.shape[-1] * self.stride]
-
-
-def _conv(weights: Weights, name: str, outputs: int, inputs: int, size: int, stride: int = 1) -> Conv:
-    kernel = _kernel(weights(f"{name}.conv.weight", outputs, inputs, size))
-    return Conv(kernel, weights(f"{name}.conv.bias", outputs), stride)
-
-
-def _residual(weights: Weights, name: str, channels: int) -> Function:
-    squeeze = _conv(weights, f"{name}.block.1", channels // 2, channels, size=3)
-    expand = _conv(weights, f"{name}.block.3", channels, channels // 2, size=1)
-    return lambda x: expand(F.elu_(squeeze(F.elu(x)))).add_(x)
+def _windows(x: Tensor, size: int, stride: int) -> Tensor:
+    """[time / stride, size * channels]: the rows up to the end of each stride, with zeros before the start."""
+    if size == 1:
+        return x
+    channels = x.shape[1]
+    flat = F.pad(x.flatten(), ((size - stride) * channels, 0))
+    return flat.unfold(0, size * channels, stride * channels).contiguous()
 
 
 def _transformer(

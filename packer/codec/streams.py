@@ -7,7 +7,7 @@ from the one before it, so only a few chunks exist at a time however long the cl
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from functools import partial
 from typing import Protocol, TypeVar
@@ -18,6 +18,7 @@ from torch import Tensor
 
 T = TypeVar("T")
 Stream = Iterator[Tensor]  # chunks of [rows, features]
+Function = Callable[[Tensor], Tensor]
 
 
 class Scheduler(Protocol):
@@ -30,8 +31,20 @@ class Step(Protocol):
         """`frames` holds the length of each clip in the stream."""
 
 
+def scheduler(device: torch.device, threads: int) -> AbstractContextManager[Scheduler]:
+    return _on_cores(threads) if device.type == "cpu" else _on_gpu(device)
+
+
 @contextmanager
-def on_cores(threads: int) -> Iterator[Scheduler]:
+def _on_gpu(device: torch.device) -> Iterator[Scheduler]:
+    """A job only queues kernels, so the host reads and uploads ahead while the device computes."""
+    with torch.cuda.device(device):
+        yield lambda jobs: (job() for job in jobs)
+        torch.cuda.current_stream().synchronize()
+
+
+@contextmanager
+def _on_cores(threads: int) -> Iterator[Scheduler]:
     """Run each job on one core. No sum is ever split between threads, so their number changes nothing."""
 
     def schedule(jobs: Iterable[Callable[[], T]]) -> Iterator[T]:
@@ -79,7 +92,7 @@ def padded(x: Tensor, rows: int) -> Tensor:
 class Framewise:
     """A function of each frame alone, run on tiles of `rows` frames."""
 
-    function: Callable[[Tensor], Tensor]
+    function: Function
     rows: int
 
     def __call__(self, stream: Stream, frames: Sequence[int], schedule: Scheduler) -> Stream:
@@ -93,12 +106,12 @@ class Framewise:
 
 @dataclass(frozen=True)
 class Piecewise:
-    """A causal function that looks back at most `context` frames, run on pieces of each clip.
+    """Causal layers that together look back at most `context` frames, run on pieces of each clip.
 
     Each piece is preceded by its context, whose output is dropped: the result is that of one whole pass.
     """
 
-    function: Callable[[Tensor], Tensor]
+    layers: list[Function]
     rows_per_frame: int  # of the input
     context: int
     piece: int  # frames, at least `context`
@@ -115,6 +128,7 @@ class Piecewise:
                 before = [x[-self.context * self.rows_per_frame :]]
 
     def _apply(self, before: list[Tensor], x: Tensor) -> Tensor:
-        whole = torch.cat([*before, x])
-        y = self.function(whole)
+        y = whole = torch.cat([*before, x])
+        for layer in self.layers:
+            y = layer(y)
         return y[-(len(y) * len(x) // len(whole)) :]

@@ -72,4 +72,4 @@ def cut_into_tiles(lengths: Iterable[int], rows: int, block: int) -> Iterator[Ti
 
 def cut_into_blocks(run: Run, block: int, window: int) -> Iterator[Block]:
     for offset in range(0, run.length, block):
-        yield Block(offset, min(block, run.length - offset), min(window - 1, run.position + offset))
+        yield Block(offset, min(block, run.length - offset), min(window, run.position + offset))

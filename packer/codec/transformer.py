@@ -1,5 +1,6 @@
 """The causal, windowed transformer of which both codecs are made. Devices differ only in their `Ops`."""
 
+import math
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future
 from dataclasses import dataclass
@@ -18,7 +19,7 @@ Carry = list[Future[Tensor]]
 
 @dataclass(frozen=True)
 class Layer:
-    """Matrices as `Ops.pack` gives them. 1 / sqrt(head size) and the layer scales are folded in."""
+    """Matrices as `Ops.pack` gives them. The scale of the scores and the layer scales are folded in."""
 
     attention_norm: Norm
     qkv: Tensor
@@ -39,7 +40,7 @@ class Transformer:
 
     def forward(self, x: Tensor, tile: Tile, before: Carry | None, after: Carry) -> Tensor:
         """One tile, [tile.used, features], through every layer."""
-        ops, history = self.ops, self.attention.window - 1
+        ops, history = self.ops, self.attention.window
         layout = ops.lay_out(tile, self.attention)
         x = padded(x, tile.rows)
         if self.input_proj is not None:
@@ -54,7 +55,7 @@ class Transformer:
             update = ops.linear(ops.attend(qkv, layout), layer.attention_out)
             x = ops.add_and_norm(residual, update, layer.ffn_norm)
             update = ops.linear(ops.linear_gelu(x, layer.ffn_in), layer.ffn_out)
-        x = residual + update  # type: ignore[operator]
+        x = residual if update is None else residual.add_(update)
         if self.output_proj is not None:
             x = ops.linear(x.to(ops.dtype), self.output_proj)
         return x[: tile.used]
@@ -64,8 +65,9 @@ class Transformer:
 
     def _jobs(self, reader: Reader, frames: Sequence[int]) -> Iterator[Callable[[], Tensor]]:
         lengths = (length * self.tokens_per_frame for length in frames)
+        rows, block = self.ops.tile_rows(self.attention.width), self.ops.block(self.attention)
         before = None
-        for tile in cut_into_tiles(lengths, self.ops.tile_rows(self.attention.width), self.ops.block):
+        for tile in cut_into_tiles(lengths, rows, block):
             after: Carry = [Future() for _ in self.layers]
             continues = tile.runs[0].position > 0
             yield partial(self._run, reader.take(tile.used), tile, before if continues else None, after)
@@ -92,7 +94,7 @@ def fold_layer(
 ) -> Layer:
     """Make a layer from FP32 weights, with every constant factor moved into a matrix."""
     query_scale = qkv.new_ones(len(qkv), 1)
-    query_scale[: attention.width] = attention.head_size**-0.5
+    query_scale[: attention.width] = math.log2(math.e) / math.sqrt(attention.head_size)
     return Layer(
         attention_norm=norms[0],
         qkv=ops.pack(qkv * query_scale),
