@@ -72,7 +72,7 @@ def similarity(one: Samples, other: Samples) -> float:
     unrelated ones. A codec keeps neither phase nor waveform, so samples cannot be compared."""
     length = min(len(one), len(other))
     first, second = _band_levels(one[:length]), _band_levels(other[:length])
-    return float(np.vdot(first, second) / max(np.linalg.norm(first) * np.linalg.norm(second), 1e-9))
+    return float(np.vdot(first, second) / (np.linalg.norm(first) * np.linalg.norm(second) + 1e-9))
 
 
 def _band_levels(speech: Samples) -> NDArray[np.float64]:

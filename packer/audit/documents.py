@@ -6,11 +6,12 @@ from collections import Counter
 from contextlib import suppress
 from pathlib import Path
 
+import msgspec
 from msgspec.structs import asdict
 
 from packer.audit.clips import Clips
 from packer.audit.findings import Fault, Findings, shown
-from packer.audit.opening import open_inside, parse, read_inside, size_of
+from packer.audit.opening import JSON_FAULTS, open_inside, parse, read_inside, size_of
 from packer.audit.shards import ShardPair
 from packer.audit.tars import check_hash, check_size
 from packer.limits import MAX_JSON_FILE_BYTES, MAX_RECORD_BYTES
@@ -26,7 +27,8 @@ _SUMMED = ("frames", "samples", "words", "events")
 def read_manifest(root: Path, findings: Findings) -> fmt.Manifest | None:
     """None where it is too damaged for the audit to go on."""
     try:
-        manifest = parse(read_inside(root, fmt.MANIFEST), "manifest", fmt.Manifest, fmt.MANIFEST)
+        _check_version(text := read_inside(root, fmt.MANIFEST))
+        manifest = parse(text, "manifest", fmt.Manifest, fmt.MANIFEST)
         _check_codec(manifest.codec)
     except Fault as fault:
         fault.report(findings)
@@ -36,6 +38,18 @@ def read_manifest(root: Path, findings: Findings) -> fmt.Manifest | None:
     if manifest.codec.name == "custom":
         findings.add("custom-codec", f"The codec is no pinned one; its SHA-256 is {manifest.codec.sha256}.")
     return manifest
+
+
+class _Versioned(msgspec.Struct):
+    format_version: int
+
+
+def _check_version(text: bytes) -> None:
+    with suppress(*JSON_FAULTS):  # the schema's message says more about those
+        if (version := msgspec.json.decode(text, type=_Versioned).format_version) > fmt.FORMAT_VERSION:
+            raise Fault(
+                "schema", f"The release is in format {version}, which is newer than this packer. Upgrade it."
+            )
 
 
 def _check_codec(spec: CodecSpec) -> None:
@@ -75,7 +89,7 @@ def check_files(root: Path, manifest: fmt.Manifest, findings: Findings) -> None:
         with suppress(Fault), open_inside(root, name) as file:
             check_size(name, size := size_of(file), digest.size, findings)
             if size == digest.size <= MAX_JSON_FILE_BYTES:
-                found = hashlib.file_digest(file, "sha256").hexdigest()  # type: ignore[arg-type]
+                found = hashlib.file_digest(file, "sha256").hexdigest()
                 check_hash(name, found, digest.sha256, findings)
     with findings.catching():
         open_inside(root, f"{fmt.LICENSES}/CREDITS.md").close()

@@ -3,6 +3,7 @@
 import os
 import stat
 from functools import cache
+from io import BufferedReader, FileIO
 from pathlib import Path, PurePosixPath
 from typing import Any, BinaryIO, TypeVar
 
@@ -19,7 +20,7 @@ JSON_FAULTS = (msgspec.DecodeError, UnicodeDecodeError, RecursionError)
 _BUFFER_BYTES = 1 << 20
 
 
-def open_inside(root: Path, name: str) -> BinaryIO:
+def open_inside(root: Path, name: str) -> BufferedReader:
     """A plain file, reached through plain folders: a link could lead anywhere, and a pipe might never end."""
     path = root
     try:
@@ -33,7 +34,9 @@ def open_inside(root: Path, name: str) -> BinaryIO:
                 )
         if not stat.S_ISREG(path.lstat().st_mode):
             raise Fault("file-unsafe", f"{name} is not a plain file.")
-        return os.fdopen(os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK), "rb", _BUFFER_BYTES)
+        return BufferedReader(
+            FileIO(os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK)), _BUFFER_BYTES
+        )
     except FileNotFoundError as error:
         raise Fault("file-missing", f"{name} is missing.") from error
     except OSError as error:

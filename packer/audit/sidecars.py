@@ -68,4 +68,4 @@ def timed_digest(items: Iterable[Word | Event], duration_s: float) -> bytes:
 
 def _outline(record: Raw) -> Any:
     """The schema asks only that a raw record is an object."""
-    return {} if memoryview(record)[:1] == b"{" else "not an object"
+    return {} if memoryview(record)[0] == ord("{") else "not an object"

@@ -45,7 +45,9 @@ def check_similar_transcripts(clips: Clips, findings: Findings) -> None:
     for split in SPLITS:
         chosen = pc.and_(long, pc.equal(clips.table["split"], split))
         if len(rows := np.flatnonzero(chosen.to_numpy())):
-            joined = b"".join(clips.table["sketch"].filter(chosen).to_pylist())
+            joined = bytearray()
+            for row_split, row_sketch in clips.rows("split", "sketch"):
+                joined += row_sketch if row_sketch and row_split == split else b""
             sides[split] = rows, np.frombuffer(joined, np.uint32).reshape(-1, _HASHES)
 
     for (other_split, (other_rows, others)), (split, (rows, sketches)) in combinations(sides.items(), 2):

@@ -78,7 +78,8 @@ def _match(
 
     stored, rewritten = [], {}
     for number, values in enumerate(clips.rows(*_COLUMNS)):
-        row = dict(zip(_COLUMNS, values, strict=True), split_source=contents.split_sources[number])
+        row = dict(zip(_COLUMNS, values, strict=True))
+        row["split_source"] = contents.split_sources[number]
         if clip := unpacked.pop(row["id"], None):
             stored.append(_Stored(clip.id, clip.audio, row["audio_sha256"], row["samples"]))
             if row["records"] and not row["records"].startswith(clip.records[0]):

@@ -46,7 +46,7 @@ class ShardReader:
                 except Fault as fault:
                     fault.report(self._findings)
                 if size == shard.size and size - file.tell() <= _HASHED_PAST_A_FAULT_BYTES:
-                    found = hashlib.file_digest(file, lambda: self._sha256).hexdigest()  # type: ignore[arg-type]
+                    found = hashlib.file_digest(file, lambda: self._sha256).hexdigest()
                     check_hash(shard.path, found, shard.sha256, self._findings)
         except Fault as fault:
             fault.report(self._findings)

@@ -114,6 +114,7 @@ def _audit_release(root: Path, manifest: fmt.Manifest, mapper: Mapper, findings:
     documents.check_totals(manifest, clips, findings)
     check_card(root, manifest, clips, findings)
     split_sources = check_index(root, clips, findings)
+    pa.default_memory_pool().release_unused()  # the index's, which Python's objects could not reuse
     leakage.check_leakage(clips, findings)
     if lock:
         leakage.check_assignment(clips, split_sources, lock, findings)
@@ -125,7 +126,7 @@ def _audit_release(root: Path, manifest: fmt.Manifest, mapper: Mapper, findings:
 def _read_shards(root: Path, manifest: fmt.Manifest, mapper: Mapper, findings: Findings) -> Clips:
     pairs = documents.shard_pairs(manifest, findings)
     tables, whole = [CLIPS_SCHEMA.empty_table()], True
-    with progress("Reading the shards", manifest.totals.clips) as advance:
+    with progress("Reading the shards", min(manifest.totals.clips, 1 << 32)) as advance:
         for result in mapper(partial(audit_pair, root, manifest.codec), pairs):
             tables.append(result.clips)
             whole &= result.whole

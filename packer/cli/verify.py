@@ -33,7 +33,11 @@ def verify(
 ) -> None:
     """Audit a release: its files, codes, instructions and splits."""
     from packer import audit
+    from packer.settings import load_settings
 
+    if sources:
+        settings = load_settings(config)
+        audio, annotations = audio or settings.audio, annotations or settings.annotations
     report = audit.verify(
         release_path(release, config),
         sources=sources,
@@ -71,7 +75,11 @@ def print_report(report: "Report") -> None:
             total += report.counts[check]
         if rows:
             print_table(title, ("Check", "Clip", "Finding"), rows)
-        totals.append(f"{total:,} {title.lower().removesuffix('s' if total == 1 else '')}")
+        totals.append(_counted(total, title.lower()))
     verdict = "passed" if report.ok else "FAILED" if report.errors else "FAILED under --strict"
-    checked = f"{report.clips:,} clips; checked: {', '.join(report.stages)}"
+    checked = f"{_counted(report.clips, 'clips')}; checked: {', '.join(report.stages)}"
     print(printable(f"{report.release} {verdict}: {totals[1]}, {totals[0]} ({checked})."))
+
+
+def _counted(count: int, plural: str) -> str:
+    return f"{count:,} {plural.removesuffix('s') if count == 1 else plural}"

@@ -24,6 +24,11 @@ def test_an_unreadable_manifest_is_a_finding_in_json(release):
     assert report["findings"][0].keys() == {"check", "severity", "clip", "message", "numbers"}
 
 
+def test_a_later_format_asks_for_an_upgrade(release):
+    (release / "manifest.json").write_text('{"format_version": 2}')
+    assert "Upgrade" in verify(release).errors[0].message
+
+
 def test_the_table_is_short_and_prints_no_terminal_codes(forge):
     forge.copy("en-station-1", "\x1b[2J[bold]").record["text"] = ""
     for clip in forge.clips:

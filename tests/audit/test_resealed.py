@@ -244,3 +244,19 @@ def test_doubts_are_warnings(forge, plant, checks):
     forge.seal()
     report = verify(forge.folder)
     assert (report.ok, errors_of(report), warnings_of(report)) == (True, set(), set(checks.split()))
+
+
+def test_near_copies_are_found_among_many_transcripts_that_share_a_phrase(forge):
+    generator = np.random.default_rng(0)
+    for number in range(300):
+        words = ["once", "upon", "a", "time", *(f"w{n}" for n in generator.integers(200, size=16))]
+        forge.copy(CLIP, f"train-{number}").say(" ".join(words))
+        if number < 100:  # the first fifty differ in two words of twenty, the others in eight
+            for place in generator.choice(20, 2 if number < 50 else 8, replace=False):
+                words[place] = "other"
+            forge.copy(TEST, f"test-{number}").say(" ".join(words))
+    forge.seal()
+    found = {
+        finding.clip for finding in verify(forge.folder).warnings if finding.check == "similar-transcript"
+    }
+    assert found == {f"test-{number}" for number in range(50)}
