@@ -109,11 +109,10 @@ class Bench:
                 speeds[name].append(self.audio_s / seconds(partial(run, clips), self.placement))
             matmul.append(matmul_flops(self.placement))
         config = locate(self.choice, "encoder").config
-        ceiling = statistics.median(matmul) / flops_per_s(config) if isinstance(config, MossConfig) else None
+        rate = statistics.median(matmul)
+        ceiling = rate / flops_per_s(config) if isinstance(config, MossConfig) else None
         if ceiling:
-            print(
-                f"ceiling: {ceiling:.2f}x real time, from a matmul at {statistics.median(matmul) / 1e9:,.0f} GFLOP/s"
-            )
+            print(f"ceiling: {ceiling:.2f}x real time, from a matmul at {rate / 1e9:,.0f} GFLOP/s")
         for name, rounds in speeds.items():
             speed = statistics.median(rounds)
             line = f"{name}: {speed:.2f}x real time ({min(rounds):.2f} to {max(rounds):.2f})"
@@ -176,9 +175,8 @@ def main() -> None:
     else:
         lengths = arguments.clips or CLIPS_S * (1 if placement.device == "cpu" else GPU_COPIES)
         clips = [Noise((to_samples(length, spec.sample_rate), 1))[:] for length in lengths]
-    print(
-        f"{hardware.device_kind(placement.device)}, {placement.threads} threads, {placement.precision}, torch {torch.__version__}"
-    )
+    kind = hardware.device_kind(placement.device)
+    print(f"{kind}, {placement.threads} threads, {placement.precision}, torch {torch.__version__}")
     bench = Bench(arguments.codec, placement, clips, arguments.rounds, arguments.peer, arguments.minutes)
     getattr(bench, arguments.measure)()
 

@@ -100,7 +100,7 @@ class _Convolutions:
 
 
 def _windows(x: Tensor, size: int, stride: int) -> Tensor:
-    """[time / stride, size * channels]: the rows up to the end of each stride, with zeros before the start."""
+    """[time / stride, size * channels]: the rows up to the end of each stride; zeros before the start."""
     if size == 1:
         return x
     channels = x.shape[1]
@@ -113,6 +113,7 @@ def _transformer(
 ) -> Transformer:
     width, hidden, heads = config.hidden_size, config.intermediate_size, config.num_attention_heads
     attention = Attention(heads, width // heads, config.sliding_window, config.rope_theta)
+    weights.expect_layers(f"{name}.layers", config.num_hidden_layers)
 
     def layer(index: int) -> Layer:
         def read(tensor: str, *shape: int) -> Tensor:

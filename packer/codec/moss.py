@@ -126,6 +126,7 @@ def _stage(
     tokens_per_s = tokens_per_frame * config.sampling_rate / config.downsample_rate
     window = max(1, round(tokens_per_s * stage.context_duration))
     attention = Attention(stage.num_heads, width // stage.num_heads, window, stage.max_period)
+    weights.expect_layers(f"{name}.transformer.layers", stage.num_layers)
 
     def layer(index: int) -> Layer:
         def read(tensor: str, *shape: int) -> Tensor:

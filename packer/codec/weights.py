@@ -35,6 +35,11 @@ class Weights:
             raise UsageError(f"{name} in {self._files[name]} holds NaN or infinity. Use another checkpoint.")
         return tensor
 
+    def expect_layers(self, prefix: str, count: int) -> None:
+        """Refuse a config that would leave the last layers of a stack unused."""
+        if any(name.startswith(f"{prefix}.{count}.") for name in self._files):
+            raise self._mismatch(f"{prefix} has more than {count} layers")
+
     def _mismatch(self, fault: str) -> UsageError:
         return UsageError(
             f"The checkpoint in {self._folder} does not fit its {CONFIG}: {fault}. "

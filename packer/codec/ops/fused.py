@@ -1,4 +1,4 @@
-"""Faster primitives for NVIDIA GPUs: elementwise work fused into Triton kernels. Bare matmuls stay cuBLAS's."""
+"""Faster primitives for NVIDIA GPUs, as Triton kernels. Matmuls with nothing to fuse stay with cuBLAS."""
 
 from dataclasses import dataclass
 from typing import cast

@@ -56,7 +56,7 @@ def _attend_centred(q: Tensor, k: Tensor, v: Tensor, mask: Tensor, out: Tensor) 
 
 
 def _masked(scores: Tensor, mask: Tensor) -> Tensor:
-    """Only the first and the last keys are hidden from any query, as many at each end as there are queries."""
+    """Keys are hidden only at the two ends, and at most as many at each as there are queries."""
     edge = mask.shape[1]
     scores[:, :edge].add_(mask[:edge])
     scores[:, -edge:].add_(mask[-edge:])

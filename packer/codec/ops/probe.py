@@ -17,13 +17,14 @@ _ADVICE = "Try another --precision, --device or build of PyTorch, and please rep
 def probe(ops: Ops, attention: Attention) -> None:
     """Raise UsageError unless `ops` computes what the plain operations do, in any row of a tile."""
     where = f"on {ops.device} with PyTorch {torch.__version__}"
+    rows = ops.tile_rows(attention.width)
     try:
-        fast = dict(_exercise(ops, attention))
+        fast = dict(_exercise(ops, attention, rows))
     except torch.OutOfMemoryError:
         raise
     except Exception as error:  # a compiler, a driver and a loader each fail in their own way
         raise UsageError(f"The codec's fast kernels do not run {where}: {error}\n{_ADVICE}") from error
-    for name, expected in _exercise(Ops(ops.device, ops.dtype), attention):
+    for name, expected in _exercise(Ops(ops.device, ops.dtype), attention, rows):
         error_rms = float((fast[name].float() - expected.float()).norm() / expected.float().norm())
         if not error_rms <= _TOLERANCE:
             raise UsageError(
@@ -32,11 +33,12 @@ def probe(ops: Ops, attention: Attention) -> None:
             )
     if not torch.equal(fast["matmul"], fast["matmul of shifted rows"]):
         raise UsageError(
-            f"A matmul rounds a row according to its place {where}, so codes would depend on the batch. {_ADVICE}"
+            f"A matmul rounds a row according to its place {where}, "
+            f"so codes would depend on the batch. {_ADVICE}"
         )
 
 
-def _exercise(ops: Ops, attention: Attention) -> Iterator[tuple[str, Tensor]]:
+def _exercise(ops: Ops, attention: Attention, rows: int) -> Iterator[tuple[str, Tensor]]:
     """Each primitive's result on seeded inputs: the end of a clip longer than the window, then a new clip."""
     generator = torch.Generator(ops.device).manual_seed(0)
 
@@ -44,7 +46,6 @@ def _exercise(ops: Ops, attention: Attention) -> Iterator[tuple[str, Tensor]]:
         return torch.randn(shape, generator=generator, device=ops.device)
 
     width = attention.width
-    rows = ops.tile_rows(width)
     tile = Tile(rows)
     tile.add(position=2 * attention.window, length=rows * 3 // 4 + 1)
     tile.add(position=0, length=rows // 8 + 1)
