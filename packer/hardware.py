@@ -1,5 +1,6 @@
 """Which devices, precision and cores a model runs on."""
 
+import platform
 from typing import Literal
 
 from msgspec import Struct
@@ -59,8 +60,9 @@ def device_kind(device: str) -> str:
     import torch
 
     if device == "cpu":
-        return f"cpu ({torch.backends.cpu.get_cpu_capability()})"
-    return f"cuda ({torch.cuda.get_device_name(device)})"
+        name = torch.cpu.get_capabilities().get("cpu_name") or platform.machine()
+        return f"cpu ({name}, {torch.backends.cpu.get_cpu_capability()})"
+    return f"cuda ({torch.cuda.get_device_name(device)}, CUDA {torch.version.cuda})"
 
 
 def place(device: DeviceChoice = "auto", precision: PrecisionChoice = "auto") -> Placement:

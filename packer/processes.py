@@ -67,7 +67,12 @@ class Pool:
                 self.size,
                 initializer=_follow_owner,
                 initargs=(os.getpid(),),
-                env={"OMP_NUM_THREADS": threads, "MKL_NUM_THREADS": threads, "OPENBLAS_NUM_THREADS": "1"},
+                env={
+                    "OMP_NUM_THREADS": threads,
+                    "MKL_NUM_THREADS": threads,
+                    "OPENBLAS_NUM_THREADS": "1",
+                    "LOKY_MAX_MEMORY_LEAK_SIZE": "1e15",  # or loky takes a loaded model for a leak, and restarts
+                },
             )
             return self._executor.submit(function, *arguments)
 

@@ -5,13 +5,19 @@ import unicodedata
 
 from rapidfuzz.distance import Levenshtein
 
-_STAGE_DIRECTION = re.compile(r"<[^<>]*>|\[[^\[\]]*\]")  # <sigh>, [laughter]
+_STAGE_DIRECTION = re.compile(r"<\w[^<>]*>|\[[^\[\]]*\]")  # <sigh>, [laughter]
 _WORD = re.compile(r"\w+")
+
+
+def spoken_part(text: str) -> str:
+    """A text without its stage directions."""
+    spoken, directions = _STAGE_DIRECTION.subn(" ", text)
+    return " ".join(spoken.split()) if directions else text
 
 
 def comparable_words(text: str) -> list[str]:
     """The words of a text as they are compared: folded, without punctuation or stage directions."""
-    text = _STAGE_DIRECTION.sub(" ", unicodedata.normalize("NFKC", text)).casefold()
+    text = spoken_part(unicodedata.normalize("NFKC", text)).casefold()
     return _WORD.findall(text.replace("'", "").replace("’", ""))
 
 

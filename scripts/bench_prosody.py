@@ -14,7 +14,7 @@ import numpy as np
 from packer import audio, prosody
 from packer.cache import write_pack
 from packer.curate.contours import find_contours
-from packer.curate.output import write_csv
+from packer.output import write_csv
 from packer.instruction import sentences_of
 from packer.records import Samples, Word
 from packer.sources.folders import is_recording, walk

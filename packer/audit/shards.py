@@ -107,7 +107,6 @@ class _PairAudit:
             "split": shard.split,  # where a loader finds it, whatever it says
             "key": json.key,
             "shard": shard.path,
-            "prompt_bytes": len((record.instruction + record.text).encode()),
             "sketch": sketch(record.transcript),
             "caption": xxh3_64_digest(printed.caption.encode()) if printed else None,
             **_place("codes", npy),

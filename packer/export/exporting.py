@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Sequence
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Literal, NamedTuple
 
@@ -58,9 +59,9 @@ def _export_moss(release: Release, out: Path, splits: Sequence[Split], style: Pr
     """Each split has a file of its own, because the trainer learns from every line that it is given."""
 
     def write(paths: list[Path]) -> None:
-        for split, path in zip(splits, paths, strict=True):
-            with atomic_write(path.resolve()) as file:
-                moss.write_jsonl(file, release, split, style)
+        with ExitStack() as files:  # none appears before all are whole
+            for split, path in zip(splits, paths, strict=True):
+                moss.write_jsonl(files.enter_context(atomic_write(path.resolve())), release, split, style)
 
     if out.suffix.lower() != ".jsonl":
         with output_folder(out, "export", [release.path]) as folder:

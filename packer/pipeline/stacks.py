@@ -6,6 +6,7 @@ import msgspec
 
 from packer import audio, hardware
 from packer.cache import Cache
+from packer.codec.ops import triton_usable
 from packer.errors import UsageError
 from packer.hardware import Placement, PrecisionChoice
 from packer.pipeline.products import Keys
@@ -19,7 +20,8 @@ from packer.version import versions
 def describe_worker(device: str, choice: PrecisionChoice, threads: int) -> Worker:
     """Runs in the worker's own process."""
     precision = hardware.precision_on(device, choice)
-    libraries = versions("torch", "transformers", *audio.LIBRARIES)
+    kernels = ["triton"] if device != "cpu" and triton_usable() else []
+    libraries = versions("torch", "transformers", *kernels, *audio.LIBRARIES)
     return Worker(
         Placement(device, precision, threads), Stack(hardware.device_kind(device), precision, libraries)
     )

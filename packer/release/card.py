@@ -27,8 +27,8 @@ def loading_header(manifest: fmt.Manifest) -> dict[str, Any]:
     # An empty split would break the loading of all of them.
     counts = {split: totals.clips for split, totals in manifest.splits.items() if totals.clips}
 
-    def shards(kind: fmt.ShardKind, split: str) -> list[str]:
-        return [shard.path for shard in manifest.shards if shard.path.startswith(f"{kind}/{split}/")]
+    def shards(kind: fmt.ShardKind, split: str) -> list[fmt.Shard]:
+        return [shard for shard in manifest.shards if shard.path.startswith(f"{kind}/{split}/")]
 
     return {
         "configs": [
@@ -36,7 +36,9 @@ def loading_header(manifest: fmt.Manifest) -> dict[str, Any]:
                 "config_name": name,
                 **({"default": True} if name == "default" else {}),
                 "description": f"content {digest}",
-                "data_files": [{"split": split, "path": shards(kind, split)} for split in counts],
+                "data_files": [
+                    {"split": split, "path": [s.path for s in shards(kind, split)]} for split in counts
+                ],
             }
             for name, kind in CONFIGS.items()
         ],
@@ -44,7 +46,15 @@ def loading_header(manifest: fmt.Manifest) -> dict[str, Any]:
             {
                 "config_name": name,
                 "features": card_features(kind),
-                "splits": [{"name": split, "num_examples": count} for split, count in counts.items()],
+                # Without `num_bytes`, `datasets` does not check the counts.
+                "splits": [
+                    {
+                        "name": split,
+                        "num_bytes": sum(s.size for s in shards(kind, split)),
+                        "num_examples": count,
+                    }
+                    for split, count in counts.items()
+                ],
             }
             for name, kind in CONFIGS.items()
         ],

@@ -84,7 +84,6 @@ class IndexRow(ClipFacts, kw_only=True):
     split_source: SplitSource
     words: Count
     events: Count
-    prompt_bytes: Annotated[int, Meta(ge=0, description="UTF-8 bytes of the instruction and the text")]
     shard: ShardPath
     codes_offset: Count
     codes_size: Count

@@ -50,7 +50,7 @@ def write_shards(
             record, key = clip.record, fmt.clip_key(clip.record.id)
             row = {name: getattr(record, name) for name in fmt.ClipFacts.__struct_fields__}
             row.update(key=key, split_source=clip.split_source, words=clip.words, events=clip.events)
-            row.update(prompt_bytes=len((record.instruction + record.text).encode()), shard=data_path)
+            row["shard"] = data_path
             for column, tar, name, member in (
                 ("codes", data, fmt.CODES_MEMBER, npy_header(record.frames) + clip.codes),
                 ("record", data, fmt.RECORD_MEMBER, msgspec.json.encode(record)),

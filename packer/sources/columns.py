@@ -18,6 +18,7 @@ from packer.sources import laion, timed, values
 from packer.sources.jsontext import members_of, parse_json, read_json
 from packer.sources.model import AudioRef, Head, Record
 from packer.sources.tables import column_name
+from packer.wer import spoken_part
 
 Value = TypeVar("Value")
 
@@ -116,7 +117,7 @@ def _fill(record: Record, members: dict[str, Raw], home: Home, opened: list[Path
     record.notes = Notes(
         caption=values.text(cells.get("caption"), "caption"),
         words=given("words", timed.words),
-        transcript=values.text(cells.get("transcript"), "transcript"),
+        transcript=spoken_part(values.text(cells.get("transcript"), "transcript") or "") or None,
         script=values.text(cells.get("script"), "script"),
         sentences=given("sentences", timed.sentences),
         events=given("events", timed.events),

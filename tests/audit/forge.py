@@ -118,7 +118,6 @@ def _add(clip, tars):
     record, sidecar = clip.record, clip.sidecar
     row = clip.row | {name: record[name] for name in fmt.ClipFacts.__struct_fields__ if name in record}
     row.update(key=clip.key, split=clip.split, shard=fmt.shard_path("data", clip.split, 0))
-    row.update(prompt_bytes=len((record["instruction"] + record["text"]).encode()))
     if isinstance(sidecar, dict):
         row.update(words=len(sidecar["words"]), events=len(sidecar["events"]))
         sidecar = gzip.compress(msgspec.json.encode(sidecar))

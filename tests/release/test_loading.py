@@ -2,6 +2,7 @@
 
 import csv
 import json
+import os
 
 import datasets
 import jsonschema_rs
@@ -13,7 +14,7 @@ import packer
 from packer.release.schemas import DESCRIBED, json_schema
 from packer.wer import word_errors
 from tests.corpora import make_rows, write_jsonl
-from tests.support import DATA, ROOT, TINY_CHECKPOINT
+from tests.support import DATA, EXAMPLES, ROOT, TINY_CHECKPOINT
 
 
 def assert_loads_exactly(folder, cache):
@@ -82,3 +83,23 @@ def test_the_published_schemas_are_current(name):
     published = json.loads((ROOT / f"schemas/{name}.schema.json").read_text())
     assert published == json_schema(name), "run scripts/write_schemas.py"
     assert jsonschema_rs.meta.is_valid(published)
+
+
+def test_datasets_notices_a_shard_cut_between_clips(build, tmp_path):
+    release = packer.open_release(build(EXAMPLES).path)
+    last = release.index().to_pylist()[len(release.split("train")) - 1]
+    os.truncate(release.path / last["shard"], last["codes_offset"] - 512)
+    with pytest.raises(datasets.exceptions.NonMatchingSplitsSizesError):
+        datasets.load_dataset(str(release.path), cache_dir=str(tmp_path / "hf"))
+
+
+def test_a_stored_format_1_release_opens_whole_and_verifies(tmp_path):
+    stored = DATA / "format-1"
+    assert packer.verify(stored).errors == []
+    assert_loads_exactly(stored, tmp_path)
+    release = packer.open_release(stored)
+    assert (len(release), len(release.rejections)) == (12, 1)
+    example = release["en-station-1"]
+    assert (example.samples, example.codes.shape) == (95272, (50, 12))
+    assert example.transcript == "This train is ten minutes late. Please wait outside."
+    assert release.sidecar(example.id).source["voice"] == example.voice == "espeak-low"

@@ -209,3 +209,8 @@ def test_a_misspelt_column_is_pointed_out(folder, capsys):
     (folder / "m.csv").write_text("audio,scenerio,notes\nwav/b.wav,x,y\n")
     read(folder / "m.csv")
     assert capsys.readouterr().err.count("Did you mean 'scenario'?") == 1
+
+
+def test_stage_directions_in_a_transcript_are_not_words(folder):
+    record = one_record(folder, transcript="[laughter] Well, <a sigh> 1 < 2 > 0.")
+    assert record.notes.transcript == "Well, 1 < 2 > 0."
