@@ -71,7 +71,7 @@ class Pool:
                     "OMP_NUM_THREADS": threads,
                     "MKL_NUM_THREADS": threads,
                     "OPENBLAS_NUM_THREADS": "1",
-                    "LOKY_MAX_MEMORY_LEAK_SIZE": "1e15",  # or loky takes a loaded model for a leak, and restarts
+                    "LOKY_MAX_MEMORY_LEAK_SIZE": "1e15",  # or a loaded model is taken for a leak
                 },
             )
             return self._executor.submit(function, *arguments)

@@ -14,8 +14,8 @@ import numpy as np
 from packer import audio, prosody
 from packer.cache import write_pack
 from packer.curate.contours import find_contours
-from packer.output import write_csv
 from packer.instruction import sentences_of
+from packer.output import write_csv
 from packer.records import Samples, Word
 from packer.sources.folders import is_recording, walk
 from packer.timebase import SPEECH_RATE

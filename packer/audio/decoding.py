@@ -15,7 +15,7 @@ from packer.limits import MAX_CLIP_S
 from packer.records import Samples
 from packer.timebase import OVERRUN_S, to_seconds
 
-_BLOCK_SAMPLES = 1 << 19
+_BLOCK_SAMPLES = 1 << 16  # small enough to stay in the CPU's cache through resampling
 _MP3_FRAME_SLACK = 2  # encoders differ on whether the header and the padding count
 _RATES = range(1_000, 384_001)
 _UNKNOWN_WAV_BYTES = 0x7FFF0000  # writers to a pipe put this or more, or zero, as the size

@@ -1,6 +1,7 @@
 """Records out of JSON and JSON Lines, within the limits on size and depth."""
 
 import json
+import re
 from codecs import BOM_UTF8
 from collections.abc import Iterator
 from itertools import chain, count
@@ -17,6 +18,7 @@ from packer.limits import MAX_JSON_FILE_BYTES, MAX_NESTING, MAX_RECORD_BYTES
 Members = dict[str, Raw]  # an object whose values are not parsed yet
 
 _decode_members = msgspec.json.Decoder(Members).decode
+_ESCAPE = re.compile(rb"\\.")
 _ALL_BUT_STRUCTURE = bytes(set(range(256)) - set(b'"[]{}'))
 
 
@@ -90,7 +92,7 @@ def _bounded(text: bytes) -> bytes:
 
 def _depth(text: bytes) -> int:
     """An upper bound that is exact wherever it passes the limit."""
-    marks = text.replace(b"\\\\", b"").replace(b'\\"', b"").translate(None, _ALL_BUT_STRUCTURE)
+    marks = _ESCAPE.sub(b"", text).translate(None, _ALL_BUT_STRUCTURE)
     marks = marks.replace(b'""', b"")
     if len(marks) <= MAX_NESTING:
         return len(marks)
