@@ -61,10 +61,10 @@ def describe(choice: str) -> CodecSpec:
         if hashes.items() <= _pinned_hashes(name).items():
             return _pinned_spec(name)
     _require(folder, files)
+    shape: tuple[int, int, int]  # channels, samples a frame, entries a codebook
     if isinstance(config, MimiConfig):
-        family: Literal["moss", "mimi"] = "mimi"
-        layout = (config.audio_channels, 2 * config.token_samples, config.codebook_size)
-        return CodecSpec("custom", family, _digest(hashes), config.sampling_rate, *layout)
+        shape = (config.audio_channels, 2 * config.token_samples, config.codebook_size)
+        return CodecSpec("custom", "mimi", _digest(hashes), config.sampling_rate, *shape)
     shape = (config.number_channels, config.downsample_rate, config.quantizer_kwargs.codebook_size)
     return CodecSpec("custom", "moss", _digest(hashes), config.sampling_rate, *shape)
 
@@ -108,9 +108,9 @@ def _shards(folder: Path, half: Half | None = None) -> list[str]:
     """The weight files: all of them, or those that one half needs."""
     if not (folder / INDEX).is_file():
         return [SINGLE_FILE]
-    other_half = {"encoder": "decoder.", "decoder": "encoder.", None: ()}[half]
+    unwanted = () if half is None else ("decoder." if half == "encoder" else "encoder.",)
     weight_map = _read_json(folder / INDEX, _Index).weight_map
-    shards = sorted({file for tensor, file in weight_map.items() if not tensor.startswith(other_half)})
+    shards = sorted({file for tensor, file in weight_map.items() if not tensor.startswith(unwanted)})
     for shard in shards:
         if Path(shard).name != shard:
             raise UsageError(f"{folder / INDEX} names {shard!r}. Shards must lie in the checkpoint's folder.")

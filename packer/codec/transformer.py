@@ -65,9 +65,8 @@ class Transformer:
 
     def _jobs(self, reader: Reader, frames: Sequence[int]) -> Iterator[Callable[[], Tensor]]:
         lengths = (length * self.tokens_per_frame for length in frames)
-        rows, block = self.ops.tile_rows(self.attention.width), self.ops.block(self.attention)
         before = None
-        for tile in cut_into_tiles(lengths, rows, block):
+        for tile in cut_into_tiles(lengths, self.ops.tile_rows(self.attention.width), self.ops.block):
             after: Carry = [Future() for _ in self.layers]
             continues = tile.runs[0].position > 0
             yield partial(self._run, reader.take(tile.used), tile, before if continues else None, after)

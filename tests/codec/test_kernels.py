@@ -9,7 +9,8 @@ import pytest
 import torch
 
 from packer import codec
-from packer.codec.ops.plain import Attention, Ops
+from packer.codec.ops.onednn import OneDnnOps
+from packer.codec.ops.plain import Attention, Ops, window_mask
 from packer.codec.ops.probe import probe
 from packer.errors import UsageError
 from packer.hardware import Placement
@@ -73,6 +74,18 @@ def test_a_gpu_with_bf16_uses_the_fused_kernels(triton):
     if torch.cuda.get_device_capability() < (8, 0):
         pytest.skip("needs a GPU with BF16")
     assert type(codec.load_encoder(TINY, Placement("cuda:0", "bf16", 1)).network.ops).__name__ == "FusedOps"
+
+
+@pytest.mark.skipif(not OneDnnOps.available(torch.bfloat16), reason="needs BF16 in oneDNN")
+@pytest.mark.parametrize("offset", [-200, 0, 200])
+def test_bf16_attention_is_accurate_wherever_the_scores_lie(offset):
+    q, k, v = torch.randn(3, 1, 2, 464, 64, generator=torch.Generator().manual_seed(0)).bfloat16()
+    q[..., 0], k[..., 0] = offset, 1  # moves every score alike
+    q, mask = q[:, :, 400:], window_mask(64, 400, 400, torch.bfloat16, CPU)
+    found, exact = torch.empty_like(q), torch.empty(q.shape)
+    OneDnnOps(CPU, torch.bfloat16).attend_block(q, k, v, mask, found)
+    Ops(CPU, torch.float32).attend_block(q.float(), k.float(), v.float(), mask.float(), exact)
+    assert (found - exact).norm() / exact.norm() < 0.005
 
 
 class WiderWindow(Ops):

@@ -24,11 +24,10 @@ from tests.codec.support import CLIPS, EXPECTED, FP32, TINY, assert_codes_match,
 class SmallTiles(Ops):
     """Cuts every clip of more than a few frames into chunks shorter than any window, at every stage."""
 
+    block = 7
+
     def tile_rows(self, width):
         return 24
-
-    def block(self, attention):
-        return 7
 
 
 def network(half, way, device):

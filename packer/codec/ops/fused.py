@@ -32,14 +32,15 @@ class FusedOps(Ops):
             if isinstance(stage, StageConfig)
         )
 
-    def block(self, attention: Attention) -> int:
+    @property
+    def block(self) -> int:
         return 64
 
     def lay_out(self, tile: Tile, attention: Attention) -> BlockLayout:
         blocks = [
             (run.row + clip * run.length + offset, queries, past)
             for run in tile.runs
-            for offset, queries, past in cut_into_blocks(run, self.block(attention), attention.window)
+            for offset, queries, past in cut_into_blocks(run, self.block, attention.window)
             for clip in range(run.clips)
         ]
         rotation = super().lay_out(tile, attention).rotation
@@ -70,7 +71,7 @@ class FusedOps(Ops):
         tile, attention, blocks = layout.tile, layout.attention, cast(BlockLayout, layout).blocks
         out = qkv.new_empty(tile.rows, attention.width)
         out[tile.used :] = 0
-        sizes = (attention.width, attention.head_size, attention.window, self.block(attention))
+        sizes = (attention.width, attention.head_size, attention.window, self.block)
         kernels.attend[attention.heads, len(blocks)](qkv, blocks, out, *sizes, num_warps=4, num_stages=3)
         return out
 

@@ -1,3 +1,4 @@
+# mypy: disable-error-code="no-untyped-def, untyped-decorator"
 """Triton kernels. Block sizes are fixed and nothing is autotuned, so every run sums in the same order.
 
 Tensors are contiguous and row-major. The number of rows is a multiple of every block size.

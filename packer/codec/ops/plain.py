@@ -47,11 +47,10 @@ class Ops:
         self.device = device
         self.dtype = dtype
 
-    def block(self, attention: Attention) -> int:
+    @property
+    def block(self) -> int:
         """Queries that attend together. More of them mean fewer calls, but more keys that are masked."""
-        if self.device.type == "cpu":
-            return 64 if attention.window > 128 else 32
-        return 256
+        return 64 if self.device.type == "cpu" else 256
 
     def tile_rows(self, width: int) -> int:
         """Tokens in a tile: enough to repay reading the weights, and few enough to waste little padding."""
@@ -113,7 +112,7 @@ class Ops:
             span = qkv[first - history : first + rows].unflatten(0, (run.clips, -1))
             q, k, v = span.permute(2, 0, 3, 1, 4)
             result = out[run.row : run.row + rows].unflatten(0, (run.clips, -1)).transpose(1, 2)
-            for offset, queries, past in cut_into_blocks(run, self.block(attention), attention.window):
+            for offset, queries, past in cut_into_blocks(run, self.block, attention.window):
                 start, end = history + offset, history + offset + queries
                 keys = slice(start - past, end)
                 mask = window_mask(queries, past, attention.window, self.dtype, self.device)
