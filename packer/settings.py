@@ -95,11 +95,6 @@ def _read_toml(path: Path) -> dict[str, Any]:
 
 
 def _checked(given: Mapping[str, Any], where: str, folder: Path) -> dict[str, Any]:
-    def to_path(_: type, value: object) -> Path:
-        if not isinstance(value, str | os.PathLike):
-            raise TypeError("Expected a path")
-        return folder / Path(value).expanduser()
-
     values = {}
     for typed, value in given.items():
         name = typed.replace("-", "_")
@@ -109,13 +104,23 @@ def _checked(given: Mapping[str, Any], where: str, folder: Path) -> dict[str, An
             raise UsageError(f"{where}Unknown setting {typed!r}. {advice}")
         try:
             spelled = _spelled_out(name, value, folder)
-            values[name] = msgspec.convert(spelled, _FIELDS[name], strict=False, dec_hook=to_path)
+            values[name] = msgspec.convert(
+                spelled, _FIELDS[name], strict=False, dec_hook=lambda _, path: _path(folder, path)
+            )
             if (name == "ratios" and not sum(values[name])) or (name == "part" and ge(*values[name])):
                 raise ValueError
         except (msgspec.ValidationError, ValueError) as error:
             expected = f"Expected {_FORMS[name]}" if name in _FORMS else _choices(name) or error
             raise UsageError(f"{where}{typed} cannot be {value!r}. {expected}.") from error
     return values
+
+
+def _path(folder: Path, typed: object) -> Path:
+    if not isinstance(typed, str | os.PathLike):
+        raise TypeError("Expected a path")
+    path = folder / os.path.expanduser(typed)  # noqa: PTH111 (Path's own raises for Excel's `~$clips.csv`)
+    str(path.absolute()).encode()  # refuses a name that is not UTF-8
+    return path
 
 
 def _choices(name: str) -> str | None:
@@ -128,11 +133,12 @@ def _choices(name: str) -> str | None:
 def _spelled_out(name: str, value: Any, folder: Path) -> Any:
     """The forms that are typed as one word."""
     if name == "codec":
-        checkpoint = folder / Path(str(value)).expanduser()
+        checkpoint = _path(folder, str(value))
         is_name = isinstance(value, str) and value in pinned_models()
         return str(checkpoint.resolve() if checkpoint.exists() and not is_name else value)
     if not isinstance(value, str):
         return value
+    value.encode()  # refuses text that is not UTF-8
     if name == "ratios":
         return [float(share) for share in re.split(r"[,/:]", value)]
     if name == "part":

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from packer.errors import UsageError
 from packer.settings import CONFIG_FILE
+from packer.sources.columns import path_id
 from packer.sources.folders import is_recording, walk
 from packer.sources.listing import transcript_beside
 
@@ -55,16 +56,14 @@ def write_starter_files(audio_folder: Path | None) -> dict[Path, bool]:
 
 def _manifest(audio_folder: Path | None) -> bytes:
     text = io.StringIO()
-    writer = csv.DictWriter(text, _COLUMNS)
+    # An id is made from the path, and that of a folder elsewhere would tell where the user keeps things.
+    elsewhere = audio_folder is not None and os.path.relpath(audio_folder).startswith("..")
+    writer = csv.DictWriter(text, ("id",) * elsewhere + _COLUMNS, extrasaction="ignore")
     writer.writeheader()
     for file in filter(is_recording, walk(audio_folder)) if audio_folder else ():
-        path = Path(os.path.relpath(file)).as_posix()
-        transcript = transcript_beside(file) or ""
+        path = os.path.relpath(file)
+        known = {"id": path_id(os.path.relpath(file, audio_folder)), "transcript": transcript_beside(file)}
         # A spreadsheet takes a cell that starts with = + - or @ for a formula. Reading drops these prefixes.
-        writer.writerow(
-            {
-                "audio": path if path[0].isalnum() or path[0] == "." else f"./{path}",
-                "transcript": f" {transcript}" if transcript.startswith(tuple("=+-@")) else transcript,
-            }
-        )
+        cells = {name: f" {cell}" if cell[0] in "=+-@" else cell for name, cell in known.items() if cell}
+        writer.writerow(cells | {"audio": path if path[0].isalnum() or path[0] == "." else f"./{path}"})
     return text.getvalue().encode("utf-8-sig")  # without the mark, Excel garbles umlauts

@@ -1,6 +1,8 @@
 import io
 import json
+from itertools import islice
 
+import av
 import numpy as np
 import pytest
 import soundfile
@@ -66,7 +68,7 @@ def test_samples_that_are_not_finite_are_refused(value):
         audio.decode(encoded(samples, subtype="FLOAT"))
 
 
-@pytest.mark.parametrize("kind", ["WAV", "FLAC", "AIFF"])
+@pytest.mark.parametrize("kind", ["WAV", "RF64", "FLAC", "AIFF", "OGG"])
 def test_a_file_cut_short_is_refused(kind):
     data = encoded(noise(48000), kind=kind)
     with pytest.raises(ClipError, match=r"cut short|damaged"):
@@ -89,7 +91,7 @@ def test_a_playlist_does_not_open_other_files(tmp_path, monkeypatch):
 def test_the_length_limit_stops_decoding_early():
     blocks = audio.stream(encoded(np.zeros(2_000_000), kind="FLAC"), max_s=10)
     with pytest.raises(ClipError, match="longer than the limit"):
-        next(blocks)
+        list(islice(blocks, 4))
 
 
 @given(st.integers(1, 20_000), st.sampled_from([8000, 11025, 16000, 22050, 44100, 48000, 96000, 12345]))
@@ -97,3 +99,33 @@ def test_frames_cover_every_sample_at_any_length_and_rate(length, rate):
     samples = len(audio.convert(audio.decode(encoded(noise(length), rate)), 48000))
     assert abs(samples - length * 48000 / rate) <= 0.5
     assert 0 <= frame_count(samples, 3840) * 3840 - samples < 3840
+
+
+def test_a_wav_with_a_stale_header_is_refused_but_not_one_with_chunks_after_its_samples():
+    data = encoded(noise(48000))
+    with pytest.raises(ClipError, match="not closed"):
+        audio.decode(data[:40] + (8192).to_bytes(4, "little") + data[44:])
+    assert len(audio.decode(data + b"LIST" + (4000).to_bytes(4, "little") + b"x" * 4000).samples) == 48000
+
+
+def muxed(container, codec, **options):
+    file = io.BytesIO()
+    with av.open(file, "w", container, options=options) as out:
+        track = out.add_stream(codec, 48000, layout="mono")
+        frame = av.AudioFrame.from_ndarray(noise(1, 480_000), "flt", "mono")
+        frame.sample_rate, frame.pts = 48000, 0
+        out.mux([*track.encode(frame), *track.encode()])
+    return file.getvalue()
+
+
+@pytest.mark.parametrize(
+    ("container", "codec"), [("ogg", "libopus"), ("webm", "libopus"), ("mp3", "mp3"), ("mp4", "aac")]
+)
+def test_a_hole_or_a_cut_is_never_passed_over(container, codec):
+    data = muxed(container, codec, **({"write_xing": "0"} if container == "mp3" else {}))
+    assert audio.decode(data).duration_s == pytest.approx(10, abs=0.06)
+    fifth = len(data) // 5
+    damaged = [data[: 2 * fifth] + bytes(fifth) + data[3 * fifth :]]
+    for broken in damaged if container == "mp3" else [*damaged, data[: 3 * fifth]]:
+        with pytest.raises(ClipError):
+            audio.decode(broken)

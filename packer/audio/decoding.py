@@ -1,15 +1,16 @@
 """Decoding that keeps every sample, or says why it cannot."""
 
 import io
+import re
 from collections.abc import Iterator
 from pathlib import Path
-from typing import BinaryIO, NamedTuple
+from typing import Any, BinaryIO, NamedTuple
 
 import av
 import numpy as np
 from av.container import InputContainer
 
-from packer.audio.mp3 import promised_frames
+from packer.audio.headers import check_ogg, check_wav, promised_frames
 from packer.errors import ClipError
 from packer.limits import MAX_CLIP_S
 from packer.records import Samples
@@ -18,7 +19,9 @@ from packer.timebase import OVERRUN_S, to_seconds
 _BLOCK_SAMPLES = 1 << 16  # small enough to stay in the CPU's cache through resampling
 _MP3_FRAME_SLACK = 2  # encoders differ on whether the header and the padding count
 _RATES = range(1_000, 384_001)
-_UNKNOWN_WAV_BYTES = 0x7FFF0000  # writers to a pipe put this or more, or zero, as the size
+_GAP_S = 0.25  # between two frames' times: more than any jitter
+_MP3_FRAME_BYTES = 2881  # at most; FFmpeg puts what is no frame into the packet after it
+_MP3_TAG = re.compile(rb"ID3[\2-\4]|TAG")
 # A playlist posing as audio must not make FFmpeg open other files or the network.
 _NO_PROTOCOLS = {"protocol_whitelist": "none"}
 
@@ -47,7 +50,8 @@ def stream(source: bytes | Path, max_s: float = MAX_CLIP_S) -> Iterator[Audio]:
         if not file.read(1):
             raise ClipError("the audio file is empty")
         mp3_frames = promised_frames(file)
-        _check_wav_size(file)
+        check_wav(file)
+        check_ogg(file)
         file.seek(0)
         try:
             with _open(file) as container:
@@ -69,50 +73,74 @@ def _open(file: BinaryIO) -> InputContainer:
     return av.open(file, "r", options=_NO_PROTOCOLS, metadata_errors="ignore")
 
 
-def _check_wav_size(file: BinaryIO) -> None:
-    file.seek(0)
-    header = file.read(12)
-    if header[:4] == b"RIFF" and header[8:] == b"WAVE":
-        promised, size = int.from_bytes(header[4:8], "little"), file.seek(0, io.SEEK_END)
-        # Some writers count the 44 header bytes twice, or a pad byte that they leave out.
-        if size + 44 < promised < _UNKNOWN_WAV_BYTES:
-            raise ClipError(f"the WAV file is cut short: its header promises {promised} bytes, it has {size}")
-
-
 def _frames(container: InputContainer, mp3_frames: int | None) -> Iterator[av.AudioFrame]:
     if not container.streams.audio:
         raise ClipError("the file has no audio stream")
     track = container.streams.audio[0]
     if track.codec_context is None:
         raise ClipError("FFmpeg has no decoder for this file's audio")
-    kind = container.format.name
-    frames = samples = 0
-    for packet in container.demux(track):
-        try:
-            decoded = packet.decode()
-        except av.InvalidDataError:
-            if kind == "mp3":  # tags between or after the frames; real losses show in the count below
-                continue
-            raise ClipError(f"the audio is damaged after {samples / (track.rate or 1):.2f} s") from None
-        for frame in decoded:
-            frames += 1
-            samples += frame.samples
-            yield frame
-
+    packets = container.demux(track)
+    is_mp3 = container.format.name == "mp3"
+    samples = 0
+    for frame in _mp3_frames(packets, mp3_frames) if is_mp3 else _timed_frames(packets):
+        samples += frame.samples
+        yield frame
     if not samples:
         raise ClipError("the file holds no audio samples")
-    if kind == "mp3" and mp3_frames and frames < mp3_frames - _MP3_FRAME_SLACK:
+    found_s = to_seconds(samples, frame.sample_rate)
+    if found_s < (promised_s := _stated_seconds(container)) <= MAX_CLIP_S:  # more stands for "unknown"
         raise ClipError(
-            f"the MP3 is cut short or damaged: its header promises {mp3_frames} frames, {frames} decode"
+            f"the audio is cut short or damaged: its header promises {promised_s:.2f} s, and {found_s:.2f} s "
+            "decode. If that is all of it, encode it again"
         )
-    # These containers state an exact length; for the others FFmpeg's duration is an estimate.
-    if kind.split(",")[0] in ("flac", "aiff", "mov") and track.duration and track.time_base:
-        promised_s, found_s = float(track.duration * track.time_base), to_seconds(samples, track.rate)
-        if found_s < promised_s - (OVERRUN_S if kind.startswith("mov") else 1e-6):
-            raise ClipError(
-                f"the audio is cut short or damaged: its header promises {promised_s:.2f} s, "
-                f"{found_s:.2f} s decode"
-            )
+
+
+def _stated_seconds(container: InputContainer) -> float:
+    """The least that must decode. For other containers FFmpeg's duration is only an estimate."""
+    kind, track = container.format.name.split(",")[0], container.streams.audio[0]
+    if kind in ("flac", "aiff", "mov") and track.duration and track.time_base:
+        return float(track.duration * track.time_base) - (OVERRUN_S if kind == "mov" else 1e-6)
+    if kind == "matroska" and len(container.streams) == 1 and container.duration:
+        return (container.duration - max(container.start_time or 0, 0)) / av.time_base - _GAP_S
+    return 0.0
+
+
+def _timed_frames(packets: Iterator["av.Packet[Any]"]) -> Iterator[av.AudioFrame]:
+    """A demuxer skips a damaged stretch in silence, but the times of the frames show it."""
+    end_s = None
+    for packet in packets:
+        try:
+            frames = packet.decode()
+        except av.InvalidDataError:
+            raise ClipError(f"the audio is damaged after {end_s or 0:.2f} s") from None
+        for frame in frames:
+            if (start_s := frame.time) is not None:
+                if end_s is not None and start_s > end_s + _GAP_S:
+                    raise ClipError(f"the audio is damaged: {end_s:.2f} s to {start_s:.2f} s are missing")
+                end_s = start_s + to_seconds(frame.samples, frame.sample_rate)
+            yield frame
+
+
+def _mp3_frames(packets: Iterator["av.Packet[Any]"], promised: int | None) -> Iterator[av.AudioFrame]:
+    """Tags between and after the frames do not decode, and are no loss. A hole or a missing end is one."""
+    count, hole_at, joined = 0, None, False
+    for packet in packets:
+        if packet.size > _MP3_FRAME_BYTES and count:
+            joined = joined or bool(_MP3_TAG.search(bytes(packet)))
+            hole_at = hole_at or (None if joined else count)
+        try:
+            frames = packet.decode()
+        except av.InvalidDataError:
+            joined = joined or bool(_MP3_TAG.search(bytes(packet)))
+            continue
+        count += len(frames)
+        yield from frames
+    if promised and count < promised - _MP3_FRAME_SLACK:
+        raise ClipError(
+            f"the MP3 is cut short or damaged: its header promises {promised} frames, {count} decode"
+        )
+    if hole_at and count > hole_at + _MP3_FRAME_SLACK and not promised:
+        raise ClipError(f"the MP3 is damaged: a stretch after frame {hole_at} is not audio")
 
 
 def _blocks(frames: Iterator[av.AudioFrame], max_s: float) -> Iterator[Audio]:
@@ -142,6 +170,8 @@ def _blocks(frames: Iterator[av.AudioFrame], max_s: float) -> Iterator[Audio]:
 def _as_float(queue: av.AudioFifo) -> Samples:
     frame = queue.read()
     assert frame is not None
+    if frame.format.name.startswith("s64"):
+        raise ClipError("samples of 64-bit integers are not supported; save the file with 24 or 32 bits")
     raw = frame.to_ndarray()
     raw = raw.T if frame.format.is_planar else raw.reshape(frame.samples, -1)
     samples = np.ascontiguousarray(raw, dtype=np.float32)

@@ -126,7 +126,7 @@ def _from_parquet(source: Input) -> ScoreTable | None:
     except pa.ArrowException:
         return None  # the row reader says why
     types = dict(zip(file.schema_arrow.names, file.schema_arrow.types, strict=True))
-    headers, score_headers = column_layout(tuple(types))
+    headers, score_headers, _ = column_layout(tuple(types))
     headers = headers | {column_name(name): name for name in types if column_name(name) in _OWN_COLUMNS}
     numeric = {
         name: name for name, kind in types.items() if _is_number(kind) and name not in headers.values()

@@ -4,7 +4,7 @@ The rules are frozen for compatibility, down to how floats compare. docs/instruc
 """
 
 from bisect import bisect_left
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from itertools import accumulate, pairwise
 from typing import Literal, TypeVar
 
@@ -85,6 +85,7 @@ def _segments(words: Sequence[Word], sentences: Sequence[Sentence], events: Sequ
             )
         )
 
+    cue_of = _cue_finder(sentences)
     segments: list[Line] = []
     run: list[Word] = []
     for word, following in zip(words, [*words[1:], None], strict=False):
@@ -93,7 +94,7 @@ def _segments(words: Sequence[Word], sentences: Sequence[Sentence], events: Sequ
             continue
         if (end := max(word.end for word in run)) > run[0].start:
             segment = Line("speech", run[0].start, end, words=run)
-            segment.cue = max(sentences, key=lambda s: _overlap(s, segment)).cue if sentences else None
+            segment.cue = cue_of(segment)
             segments.append(segment)
         elif segments:  # it takes no time, so it joins its neighbour
             segments[-1].words += run
@@ -103,6 +104,20 @@ def _segments(words: Sequence[Word], sentences: Sequence[Sentence], events: Sequ
     if run:
         raise ClipError("the words take no time at all")
     return segments
+
+
+def _cue_finder(sentences: Sequence[Sentence]) -> Callable[[Line], str | None]:
+    """A segment has the cue of the sentence that it overlaps most: on a tie, even at zero, the first."""
+    by_start = sorted(range(len(sentences)), key=lambda position: sentences[position].start)
+    latest_end_by = list(accumulate((sentences[position].end for position in by_start), max))
+
+    def cue_of(segment: Line) -> str | None:
+        first = bisect_left(latest_end_by, segment.start)
+        stop = bisect_left(by_start, segment.end, key=lambda position: sentences[position].start)
+        near = [*sentences[:1], *(sentences[position] for position in sorted(by_start[first:stop]))]
+        return max(near, key=lambda sentence: _overlap(sentence, segment)).cue if near else None
+
+    return cue_of
 
 
 def _overlap(one: Line | Sentence | Event, other: Line) -> float:

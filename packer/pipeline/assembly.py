@@ -70,10 +70,11 @@ def shard_tasks(
                 clip,
                 plan.split_source(clip),
                 reference_of.get(clip.id),
-                *locations,
+                own_codes,
+                text,
                 list(islice(records, len(clip.records))),
             )
-            for clip, *locations in zip(clips, codes, texts, strict=True)
+            for clip, own_codes, text in zip(clips, codes, texts, strict=True)
         ]
         yield ShardTask(split, number, spec, msgspec.msgpack.encode(members))
 

@@ -19,7 +19,7 @@ from packer.pipeline import work
 from packer.pipeline.assembly import Accepted, shard_tasks
 from packer.pipeline.planning import Plan, check_no_leak, make_plan
 from packer.pipeline.products import Keys, stack_label
-from packer.pipeline.publishing import publish, published_lock, splits_to_keep
+from packer.pipeline.publishing import publish, published_stack, splits_to_keep
 from packer.pipeline.runner import Runner
 from packer.pipeline.stacks import choose_stack
 from packer.pipeline.unit import Job, UnitResult
@@ -111,9 +111,9 @@ class _Build:
 
         wanted = self._wanted_clips()
         clips, unchecked, faults = work.check_hashes(wanted, cache)
-        published = published_lock(settings.out)
+        published = published_stack(settings.out)
         keys_for = partial(Keys, self.spec, wording=self.wording, measure=settings.measure)
-        stack = choose_stack(clips, keys_for, published and published.stack, settings, cache, self.runner)
+        stack = choose_stack(clips, keys_for, published, settings, cache, self.runner)
         keys = keys_for(stack)
         lock = _lock(settings, plan, self.spec, stack, self.wording)
         if not settings.part:
@@ -131,7 +131,7 @@ class _Build:
         if settings.part:
             return BuildResult(settings.out, planned, rejections)
         count = sum(map(len, accepted.values()))
-        if rejections and not count and (wanted or not plan.clips):
+        if rejections and not count and (settings.split == "all" or not plan.clips):
             raise ClipsRejected(rejections, plan.origins, "No clip is left, so nothing was published.")
 
         tasks = chain.from_iterable(

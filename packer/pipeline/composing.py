@@ -33,8 +33,8 @@ def compose(
             )
     words = instruction.fit_to_duration(_words(notes, heard, duration_s), duration_s)
     events = instruction.fit_to_duration(notes.events or (), duration_s)
-    sentences = instruction.fit_to_duration(notes.sentences or instruction.sentences_of(words), duration_s)
-    sentences = _with_cues(clip.id, notes, sentences, words, track, wording)
+    uncued = instruction.fit_to_duration(notes.sentences or instruction.sentences_of(words), duration_s)
+    sentences = _with_cues(clip.id, notes, uncued, words, track, wording)
     caption, caption_source = _caption(clip, notes, words, duration_s, track, wording)
     script = instruction.render_script(instruction.timeline(words, sentences, events, duration_s))
 

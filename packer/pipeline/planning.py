@@ -89,12 +89,15 @@ def make_plan(settings: Settings, cache: Cache, mapper: Mapper) -> Plan:
             clips.append(clip)
 
     rule = SplitRule(settings.seed, settings.ratios, holdout)
+    unknown = holdout and holdout.difference(clip.group for clip in clips)
+    for clip in clips if unknown else ():
+        if clip.scenario in unknown and clip.group not in holdout:
+            raise UsageError(
+                f"{settings.holdout} names {clip.scenario!r} without its subset. Write {clip.group!r}."
+            )
     if settings.limit is None:
         _note_unknown(unwanted - ids, f"ids in {settings.exclude} are not in the input")
-        _note_unknown(
-            holdout.difference(clip.group for clip in clips),
-            f"groups in {settings.holdout} are not in the input",
-        )
+        _note_unknown(unknown, f"groups in {settings.holdout} are not in the input")
     excluded = [Rejection(clip_id, EXCLUDED) for clip_id in unwanted & ids]
     return Plan(clips, rule, faults, corpus.duplicate_ids, excluded, corpus.origins)
 

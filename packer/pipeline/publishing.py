@@ -8,6 +8,7 @@ import pyarrow as pa
 from msgspec.structs import asdict
 
 from packer.errors import PackerError, UsageError
+from packer.files import file_stamp
 from packer.pipeline.assembly import ShardTask, assemble_shard, carry_over
 from packer.pipeline.planning import Plan
 from packer.processes import Mapper
@@ -23,9 +24,9 @@ from packer.release.shards import WrittenShards
 from packer.settings import Settings
 
 
-def published_lock(out: Path) -> fmt.Lock | None:
+def published_stack(out: Path) -> fmt.Stack | None:
     try:
-        return read_document(out, fmt.LOCK, fmt.Lock)
+        return read_document(out, fmt.LOCK, fmt.Lock).stack
     except PackerError:
         return None
 
@@ -69,6 +70,11 @@ def publish(
             for result in mapper(partial(assemble_shard, staged, out), tasks):
                 written.append(result)
                 advance(len(result.index))
+        for shard in (shard for result in written for shard in result.shards):
+            if (file_stamp(staged / shard.path) or [None])[0] != shard.size:
+                raise UsageError(
+                    f"A worker wrote {shard.path}, but not here. Every node must share {out.parent}."
+                )
         written = sorted((w for w in written if w.shards), key=lambda w: SPLITS.index(w.shards[0].split))
         manifest = write_documents(
             staged,

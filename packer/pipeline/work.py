@@ -70,7 +70,7 @@ def do_work(
         for batch in batched(recordings, _UNIT_CLIPS, lambda copies: _rough_seconds(copies[0]), audio_s):
             yield _describe_unit(batch, unchecked, keys, cache)
 
-    results = []
+    results: list[UnitResult] = []
     if for_models:
         workers = runner.workers()
         total_s = sum(_rough_seconds(copies[0]) for copies in for_models)

@@ -29,6 +29,9 @@ def is_release(folder: Path) -> bool:
 
 def check_replaceable(folder: Path) -> None:
     recover(folder)
+    above = next(path for path in folder.resolve().parents or [folder] if path.exists())
+    if not (above.is_dir() and os.access(above, os.W_OK)):
+        raise UsageError(f"--out {folder} cannot be written: {above} is not a folder that you may write in.")
     if not folder.exists():
         return
     if not folder.is_dir():

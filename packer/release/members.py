@@ -46,7 +46,7 @@ def unpack_sidecar(member: bytes) -> bytes:
     unpacker = isal_zlib.decompressobj(_GZIP)
     try:
         text = unpacker.decompress(member, MAX_SIDECAR_BYTES + 1)
-    except isal_zlib.error as error:
+    except isal_zlib.error as error:  # type: ignore[misc]
         raise ClipError(f"the sidecar is not valid gzip ({error})") from error
     if len(text) > MAX_SIDECAR_BYTES:
         raise ClipError(f"the sidecar unpacks to over the limit of {MAX_SIDECAR_BYTES:,} bytes")

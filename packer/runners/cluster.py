@@ -24,6 +24,10 @@ _RETRIES = 3
 _POLL_S = 5.0
 
 
+class _Lost(PackerError):
+    """A task's process or node died, and Ray's retries are spent."""
+
+
 class RayRunner:
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
@@ -92,7 +96,7 @@ class RayRunner:
                 try:
                     yield _get(reference)
                     free.append(actor)
-                except ray.exceptions.RayActorError:
+                except _Lost:
                     again.append(unit)
 
     def _retire_actors_of_lost_nodes(self) -> None:
@@ -158,3 +162,5 @@ def _get(reference: Any) -> Any:
         return ray.get(reference)
     except ray.exceptions.RayTaskError as error:
         raise error.cause from None
+    except ray.exceptions.RayError as error:
+        raise _Lost(f"Ray could not run a task: {error}\nFinished work is kept: build again.") from error

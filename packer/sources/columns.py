@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable
 from difflib import get_close_matches
 from functools import lru_cache
 from pathlib import Path, PureWindowsPath
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import msgspec
 from msgspec import Raw, Struct
@@ -55,7 +55,7 @@ def is_known(header: str) -> bool:
 def misspellings(headers: Iterable[str]) -> dict[str, str]:
     """Headers that are nearly one of our columns, which the record lacks."""
     headers = tuple(headers)
-    lacking = [column for column in _SPELLINGS if column not in column_layout(headers)[0]]
+    lacking = [column for column in _SPELLINGS if column not in column_layout(headers).columns]
     near = {h: get_close_matches(column_name(h), lacking, 1, 0.82) for h in headers if not is_known(h)}
     return {header: matches[0] for header, matches in near.items() if matches}
 
@@ -65,12 +65,13 @@ def parse_record(text: bytes, origin: str, home: Home, opened: list[Path]) -> Re
 
     `opened` collects the JSON files that cells point to.
     """
-    record = Record(Head(origin), Notes(), b"{}")
+    record = Record(Head(origin), Notes(), text)
     try:
         members = members_of(text)
         record.source = msgspec.json.encode(members)
-        if not laion.fill(record, members):
-            _fill(record, members, home, opened)
+        paths = [h for h in column_layout(tuple(members)).paths if bytes(members[h])[:1] == b'"']
+        if paths or not laion.fill(record, members):  # LAION's records never name a file
+            _fill(record, members, paths, home, opened)
         if len(record.head.id or "") > MAX_ID_CHARS:
             record.head.id = None
             raise ClipError(f"the id is over the limit of {MAX_ID_CHARS} characters")
@@ -83,20 +84,31 @@ def path_id(path: str) -> str | None:
     return values.text(os.path.splitext(path.replace("\\", "/"))[0], "id")
 
 
+class Layout(NamedTuple):
+    """What a record's headers are."""
+
+    columns: dict[str, str]  # the one that holds each of ours
+    scores: list[str]
+    paths: list[str]  # every spelling of `audio`
+
+
 @lru_cache(64)
-def column_layout(headers: tuple[str, ...]) -> tuple[dict[str, str], list[str]]:
-    """The header that holds each of our columns, and the headers that are scores."""
+def column_layout(headers: tuple[str, ...]) -> Layout:
     found = sorted((_COLUMNS[name], h) for h in headers if (name := column_name(h)) in _COLUMNS)
-    return {column: h for (column, _), h in reversed(found)}, [h for h in headers if score_name(h)]
+    return Layout(
+        {column: header for (column, _), header in reversed(found)},
+        [header for header in headers if score_name(header)],
+        [header for (column, _), header in found if column == "audio"],
+    )
 
 
-def _fill(record: Record, members: dict[str, Raw], home: Home, opened: list[Path]) -> None:
-    headers, score_headers = column_layout(tuple(members))
+def _fill(record: Record, members: dict[str, Raw], paths: list[str], home: Home, opened: list[Path]) -> None:
+    headers, score_headers, _ = column_layout(tuple(members))
     cells = {column: msgspec.json.decode(members[header]) for column, header in headers.items()}
     _fill_head(record.head, cells, home)
 
-    if record.head.audio:
-        del members[headers["audio"]]
+    for header in {*paths, headers["audio"]} if record.head.audio else paths:
+        del members[header]
     for column in _STRUCTURED:
         if isinstance(cell := cells.get(column), str):
             try:
@@ -121,7 +133,7 @@ def _fill(record: Record, members: dict[str, Raw], home: Home, opened: list[Path
         script=values.text(cells.get("script"), "script"),
         sentences=given("sentences", timed.sentences),
         events=given("events", timed.events),
-        scores={**(plain_scores or {}), **(given("scores", values.scores) or {})} or None,
+        scores={**(plain_scores or {}), **(values.scores(cells.get("scores")) or {})} or None,
         embedding=given("embedding", _embedding),
         delivery=_DELIVERIES.get(str(cells.get("delivery")).strip().casefold()),
     )
@@ -139,7 +151,8 @@ def _fill_head(head: Head, cells: dict[str, Any], home: Home) -> None:
             raise ClipError(
                 "audio stored inside the table is not read; save it as files and list their paths"
             )
-        audio, cells["sha256"] = audio.get("path"), cells.get("sha256") or audio.get("sha256")
+        cells["sha256"] = cells.get("sha256") or audio.get("sha256")
+        audio = audio.get("path")
     if values.text(audio, "audio"):
         _point_at(head, str(audio), home)
     head.sha256 = values.sha256(cells.get("sha256"))
@@ -149,7 +162,7 @@ def _fill_head(head: Head, cells: dict[str, Any], home: Home) -> None:
     head.split = values.split(cells.get("split"))
     head.language = values.language(cells.get("language"))
     head.duration_s = values.seconds(cells.get("duration"), "duration")
-    if head.audio and isinstance(cells.get("offset"), int | float) and cells["offset"]:
+    if head.audio and values.seconds(cells.get("offset"), "offset"):
         raise ClipError("an offset into a recording is not supported; cut it first, with `packer cut`")
 
 

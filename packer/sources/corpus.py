@@ -19,7 +19,7 @@ from packer.errors import ClipError, DataError
 from packer.processes import Mapper, process_map
 from packer.progress import note
 from packer.records import Notes, Rejection
-from packer.sources import laion
+from packer.sources import laion, values
 from packer.sources.listing import list_annotations, list_audio, list_input, list_rows
 from packer.sources.locating import find_files, hash_audio
 from packer.sources.model import Clip, Head, Input
@@ -70,13 +70,13 @@ def read_corpus(source: Input, cache: Cache, mapper: Mapper, keep_sources: bool 
     for head in heads:
         if head.id is None and copies[head.sha256] == 1:  # copies of a file cannot share its record's id
             head.id = next(filter(None, (other.head.id for other in annotations[head.sha256])), None)
-        head.id = head.id or head.path_id or head.sha256 or head.origin
+        head.id = head.id or head.path_id or head.sha256
     duplicates = _duplicate_ids(heads)
 
     corpus = Corpus([], [], {}, list(duplicates.values()), cache)
     for record in records:
-        clip_id = str(record.head.id)
-        if clip_id in duplicates:
+        clip_id = _name(record)
+        if clip_id in duplicates or clip_id in corpus.origins:
             continue
         try:
             corpus.clips.append(_join(clip_id, record, annotations.get(record.head.sha256, []), source))
@@ -86,9 +86,14 @@ def read_corpus(source: Input, cache: Cache, mapper: Mapper, keep_sources: bool 
     return corpus
 
 
-def _pilot_order(record: Scanned) -> bytes:
+def _name(record: Scanned) -> str:
+    """A broken record may have no id. Where it was must not stand in: that would enter the release."""
     head = record.head
-    return hashlib.sha256((head.id or head.path_id or head.sha256 or head.origin).encode()).digest()
+    return head.id or head.path_id or head.sha256 or f"record-{record.digest.hex()[:12]}"
+
+
+def _pilot_order(record: Scanned) -> bytes:
+    return hashlib.sha256(_name(record).encode()).digest()
 
 
 def _find_by_hash(heads: list[Head], audio: Path | None, cache: Cache, mapper: Mapper) -> None:
@@ -141,8 +146,8 @@ def _duplicate_ids(heads: list[Head]) -> dict[str, Rejection]:
     counts = Counter(head.id for head in heads)
     places = defaultdict(list)
     for head in heads:
-        if counts[head.id] > 1:
-            places[str(head.id)].append(head.origin)
+        if head.id and counts[head.id] > 1:
+            places[head.id].append(head.origin)
     return {
         clip_id: Rejection(clip_id, f"duplicate id, used {len(origins)} times: {'; '.join(origins[:5])}")
         for clip_id, origins in places.items()
@@ -179,7 +184,7 @@ def _join(clip_id: str, own: Scanned, annotations: list[Scanned], source: Input)
         scenario=field("scenario") or head.sha256,
         subset=field("subset"),
         split=field("split"),
-        voice=field("voice") or source.voice,
+        voice=field("voice") or values.label(source.voice, "--voice"),
         durations_s=tuple(record.head.duration_s for record in records if record.head.duration_s is not None),
         records=tuple(record.digest for record in records),
         has_words=any(record.has_words for record in records),

@@ -94,9 +94,9 @@ class _Audio(Struct):
 def fill(record: Record, members: Members) -> bool:
     """Fill the record in if it is one of LAION's, and say whether it was."""
     try:
-        if members.keys() & {"procedural", "moss", "generation_metadata"} and not _names_a_file(members):
+        if members.keys() & {"procedural", "moss", "generation_metadata"}:
             _from_dataset(record, members)
-        elif members.keys() & {"voice_caption", "burst_captions"}:
+        elif "burst_captions" in members or bytes(members.get("voice_caption", b""))[:1] == b"{":
             _from_captions(record, msgspec.json.decode(record.source, type=_Captions))
             record.head.is_stage_file = True
         elif "audio_sha256" in members and members.keys() & {"humaneness_ears_medium", "dur"}:
@@ -115,10 +115,6 @@ def fill_from_ears(record: Record, output: object) -> None:
         _from_ears(record, msgspec.convert(output, _Ears))
     except msgspec.ValidationError as error:
         raise ClipError(f"the Ears output is malformed: {error}") from error
-
-
-def _names_a_file(members: Members) -> bool:
-    return bytes(members.get("audio", b""))[:1] == b'"'
 
 
 def _from_dataset(record: Record, members: Members) -> None:

@@ -11,8 +11,7 @@ from packer.files import Stamp, stamp
 from packer.limits import MAX_RECORD_BYTES
 from packer.processes import batched
 from packer.progress import note
-from packer.records import SPLITS, Split
-from packer.sources import tars
+from packer.sources import tars, values
 from packer.sources.columns import Home, is_known, misspellings, parse_record, path_id
 from packer.sources.folders import is_recording, walk
 from packer.sources.jsontext import json_records
@@ -29,12 +28,12 @@ class Rows(Struct, frozen=True, tag=True):
     file: str
     home: Home
     rows: list[tuple[str, bytes]]  # place and JSON
-    split: Split | None = None  # of rows that state none
 
     def read(self, opened: list[Path]) -> Iterator[Record]:
         for place, text in self.rows:
             record = parse_record(text, f"{self.file}, {place}" if self.file else place, self.home, opened)
-            record.head.split = record.head.split or self.split
+            if self.file.rpartition("/")[2].startswith("metadata."):
+                record.head.split = record.head.split or values.split_of_folders(record.head.path_id or "")
             yield record
 
 
@@ -134,10 +133,9 @@ def _folder(folder: Path) -> Iterator[Batch]:
     for file in sorted(candidates, key=lambda file: (len(file.parts), _FOLDER_MANIFESTS.index(file.name))):
         if manifests.keys().isdisjoint(file.parents):
             manifests[file.parent] = file
-    for parent, manifest in manifests.items():
+    for manifest in manifests.values():
         note(f"Reading {manifest}: in its folder, only the recordings that it lists are used.")
-        split = next((name for name in SPLITS if name == parent.name and parent != folder), None)
-        yield from _manifest(manifest, folder, split)
+        yield from _manifest(manifest, folder)
     yield from _files((f for f in files if not manifests or manifests.keys().isdisjoint(f.parents)), folder)
 
 
@@ -159,16 +157,16 @@ def _inventory(folder: Path) -> list[Path]:
     return [folder / entry.path for entry in listed]
 
 
-def _manifest(path: Path, root: Path, split: Split | None = None) -> Iterator[Rows]:
+def _manifest(path: Path, root: Path) -> Iterator[Rows]:
     rows = json_records(path) if path.suffix.lower() in JSON_SUFFIXES else _table_rows(path)
-    return _in_batches(rows, path.name if path.parent == root else str(path), _home(path.parent, root), split)
+    return _in_batches(rows, path.name if path.parent == root else str(path), _home(path.parent, root))
 
 
 def _table_rows(path: Path) -> Iterator[tuple[str, bytes]]:
     for number, row in enumerate(read_table(path, is_known)):
         for header, column in misspellings(row.cells).items() if number == 0 else ():
             note(f"Note: the column {header!r} of {path.name} is only kept. Did you mean {column!r}?")
-        yield row.place, msgspec.json.encode(row.cells)
+        yield row.place, msgspec.json.encode(row.cells, enc_hook=str)
 
 
 def _files(files: Iterable[Path], root: Path, with_records: bool = True) -> Iterator[Batch]:
@@ -203,8 +201,6 @@ def _home(folder: Path, root: Path) -> Home:
     return Home(str(root.resolve() / folder.relative_to(root)), str(root.resolve()))
 
 
-def _in_batches(
-    rows: Iterable[tuple[str, bytes]], file: str, home: Home, split: Split | None = None
-) -> Iterator[Rows]:
+def _in_batches(rows: Iterable[tuple[str, bytes]], file: str, home: Home) -> Iterator[Rows]:
     for batch in batched(rows, _BATCH_ROWS, lambda row: len(row[1]), _BATCH_BYTES):
-        yield Rows(file, home, batch, split)
+        yield Rows(file, home, batch)

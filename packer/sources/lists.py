@@ -1,5 +1,6 @@
 """The short lists that steer a build: held-out groups, and clips marked as bad."""
 
+from collections.abc import Callable
 from pathlib import Path
 
 from packer.errors import ClipError, DataError, UsageError
@@ -10,7 +11,7 @@ from packer.sources.tables import column_name, read_lines, read_table
 _MARKS = ("good", "bad")
 
 
-def read_names(path: Path) -> frozenset[str]:
+def read_names(path: Path, read: Callable[[object, str], str | None] = values.label) -> frozenset[str]:
     """A JSON list, or one name a line."""
     lines = _lines(path)
     text = "".join(lines).strip()
@@ -22,7 +23,7 @@ def read_names(path: Path) -> frozenset[str]:
         )
         if not isinstance(names, list):
             raise ClipError("expected a JSON list, or one name a line")
-        return frozenset(filter(None, (values.text(name, "each name") for name in names)))
+        return frozenset(filter(None, (read(name, "each name") for name in names)))
     except ClipError as error:
         raise UsageError(f"{path}: {error}.") from error
 
@@ -33,7 +34,7 @@ def read_exclusions(path: Path) -> frozenset[str]:
     if not first:  # a review in which nothing was marked
         return frozenset()
     if first != "{" and path.suffix.lower() not in (".csv", ".tsv", ".jsonl"):
-        return read_names(path)
+        return read_names(path, values.text)
     marks = set()
     for row in read_table(path, lambda header: column_name(header) in ("id", "mark")):
         cells = {column_name(header): cell for header, cell in row.cells.items()}

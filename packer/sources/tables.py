@@ -17,6 +17,7 @@ TABLE_SUFFIXES = (".csv", ".tsv", ".txt", ".parquet", *JSON_SUFFIXES)
 
 _DELIMITERS = ",;\t|"
 _HEADER_WITHIN_LINES = 50
+_FILE_NAME = re.compile(r"\w\.[A-Za-z]\w{2,3}(,|$)")
 
 
 class Row(NamedTuple):
@@ -114,6 +115,8 @@ def _csv_rows(path: Path, is_known: Callable[[str], bool]) -> Iterator[Row]:
                     f"{path}, line {line}: {len(cells)} cells under {len(header)} headings. "
                     f"Put double quotes around any cell that holds {delimiter!r}."
                 )
+            if reader.line_num + skipped > line and _swallows_rows(cells, delimiter, len(header)):
+                raise csv.Error("its cell runs on through the next rows")
             named = zip(header, cells, strict=False)
             filled = {name or f"column {n}": cell for n, (name, cell) in enumerate(named, 1) if cell.strip()}
             if filled and [cell.strip() for cell in cells] != header:  # joined files repeat the header
@@ -126,6 +129,14 @@ def _csv_rows(path: Path, is_known: Callable[[str], bool]) -> Iterator[Row]:
         ) from error
 
 
+def _swallows_rows(cells: list[str], delimiter: str, columns: int) -> bool:
+    """Whether a cell's line breaks are really ends of rows: each line is then a row, with its file's name."""
+    lines = [line for line in delimiter.join(cells).splitlines() if line.strip()]
+    if not all(line.count(delimiter) >= columns - 1 > 0 for line in lines):
+        return False
+    return delimiter != "," or all(_FILE_NAME.search(line) for line in lines)  # prose has commas too
+
+
 def _ljspeech_rows(lines: Iterator[str]) -> Iterator[Row]:
     """`id|text|text with numbers spelled out`: no header, no quoting, audio in `wavs/`."""
     for number, line in enumerate(lines, 1):
@@ -134,7 +145,7 @@ def _ljspeech_rows(lines: Iterator[str]) -> Iterator[Row]:
             stem, texts = name.removesuffix(".wav"), [text for text in texts if text]
             cells = {"id": stem, "audio": f"{stem}.wav" if "/" in stem else f"wavs/{stem}.wav"}
             if texts:
-                cells["transcript"] = texts[-1]
+                cells["transcript"] = re.sub("[()]", "", texts[-1])  # what they enclose is read aloud
             if len(texts) > 1:
                 cells["written_text"] = texts[0]
             yield Row(f"line {number}", cells)

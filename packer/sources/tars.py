@@ -1,14 +1,19 @@
 """TARs of `ID.mp3` and `ID.json`, read in place: records in order, audio only noted."""
 
+import re
 import tarfile
 from collections.abc import Iterator
 from pathlib import Path, PurePosixPath
+
+import msgspec
 
 from packer.errors import DataError
 from packer.files import Stamp
 from packer.limits import MAX_RECORD_BYTES
 from packer.sources.folders import NOT_AUDIO, is_hidden
 from packer.sources.model import AudioRef
+
+_NOT_UTF8 = re.compile("[\udc80-\udcff]")  # how tarfile passes such bytes on
 
 
 def pairs(
@@ -17,6 +22,8 @@ def pairs(
     """Each stem with its audio and its record, either of which may be missing."""
     audio: dict[str, AudioRef] = {}
     records: dict[str, bytes] = {}
+    transcripts: dict[str, tarfile.TarInfo] = {}
+    seen: dict[str, tarfile.TarInfo] = {}
     try:
         with path.open("rb") as file, tarfile.open(fileobj=file, mode="r:") as archive:
             for member in archive:
@@ -24,9 +31,17 @@ def pairs(
                 if member.isdir() or not name.name or any(map(is_hidden, name.parts)):
                     continue
                 stem, suffix = str(name.with_suffix("")), name.suffix.lower()
-                if suffix in NOT_AUDIO and not (suffix == ".json" and with_records):
+                if suffix in NOT_AUDIO and not (suffix in (".json", ".txt") and with_records):
                     continue
-                stored = _stored(archive, member)
+                if _NOT_UTF8.search(member.name):
+                    raise DataError(f"{path} holds {member.name!a}, whose name is not UTF-8. Rename it.")
+                # tar stores a second copy of a file as a link to the first.
+                stored = seen[member.name] = seen.get(member.linkname, member) if member.islnk() else member
+                if not stored.isreg() or stored.issparse():
+                    raise DataError(f"{path} holds {name}, which is not a plain file. Pack it with `tar -h`.")
+                if suffix == ".txt":
+                    transcripts[stem] = stored
+                    continue
                 if stem in (records if suffix == ".json" else audio):
                     raise DataError(f"{path} holds {name} and another file of that name and kind.")
                 if suffix == ".json":
@@ -36,24 +51,19 @@ def pairs(
                     audio[stem] = AudioRef(str(path), stamp, str(name), stored.offset_data, stored.size)
                 if stem in audio and stem in records:
                     yield stem, audio.pop(stem), records.pop(stem)
+            for stem in audio.keys() & transcripts.keys():  # without a record, as in a folder
+                file.seek(transcripts[stem].offset_data)
+                text = file.read(min(transcripts[stem].size, MAX_RECORD_BYTES + 1)).decode("utf-8-sig")
+                records[stem] = msgspec.json.encode({"transcript": " ".join(text.split())})
             # tarfile stops without a word at a cut between members, or at a damaged header.
             file.seek(archive.offset)
             if file.read(tarfile.BLOCKSIZE) != bytes(tarfile.BLOCKSIZE):
-                raise tarfile.ReadError(f"no end mark at byte {archive.offset}")
+                raise tarfile.ReadError(f"no end mark at byte {archive.offset:d}")
+    except UnicodeDecodeError as error:
+        raise DataError(f"{path} holds {stem}.txt, which is not UTF-8 text.") from error
     except tarfile.TarError as error:
         raise DataError(
             f"{path} is cut short, damaged or not a plain TAR ({error}). Copy it again."
         ) from error
     for stem in sorted(audio.keys() | records.keys()):
         yield stem, audio.get(stem), records.get(stem)
-
-
-def _stored(archive: tarfile.TarFile, member: tarfile.TarInfo) -> tarfile.TarInfo:
-    """The member that holds the bytes: tar stores a second copy of a file as a link to the first."""
-    earlier = (other for other in archive if other.name == member.linkname or other is member)
-    stored = next(earlier) if member.islnk() else member
-    if not stored.isreg() or stored.issparse():
-        raise DataError(
-            f"{archive.name} holds {member.name}, which is not a plain file. Pack it with `tar -h`."
-        )
-    return stored

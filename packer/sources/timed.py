@@ -1,7 +1,10 @@
 """Words, sentences and events, however the common tools spell them."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from itertools import groupby, pairwise
 from typing import Any
+
+import numpy as np
 
 from packer.errors import ClipError
 from packer.records import Event, Sentence, Word
@@ -19,10 +22,10 @@ def words(value: object) -> tuple[Word, ...]:
             return words(inner)
     items = values.objects(value, "words")
     if items and "words" in items[0]:
-        return tuple(word for segment in items for word in words(segment.get("words") or []))
+        items = [word for segment in items for word in values.objects(segment.get("words") or [], "words")]
     if items and "token" in items[0]:
         return _joined_tokens(items)
-    return tuple(word for item in items if (word := _word(item)).text)
+    return tuple(word for item in _with_numerals_timed(items) if (word := _word(item)).text)
 
 
 def sentences(value: object) -> tuple[Sentence, ...]:
@@ -70,6 +73,24 @@ def _word(item: Item) -> Word:
         values.number(raw_start, "raw_start"),
         values.number(raw_end, "raw_end"),
     )
+
+
+def _with_numerals_timed(items: list[Item]) -> Iterator[Item]:
+    """WhisperX cannot time a word without letters, such as `2014`. It gets the gap between its neighbours."""
+
+    def is_untimed_numeral(item: Item) -> bool:
+        return len(item) == 1 and "word" in item and not any(map(str.isalpha, str(item["word"])))
+
+    runs = [(untimed, list(run)) for untimed, run in groupby(items, is_untimed_numeral)]
+    for position, (untimed, run) in enumerate(runs):
+        if not untimed or len(runs) == 1:
+            yield from run
+            continue
+        ends = [span(runs[position - 1][1][-1], "word")[1]] if position else []
+        ends += [span(following[0], "word")[0] for _, following in runs[position + 1 : position + 2]]
+        times = np.linspace(min(ends), ends[-1], len(run) + 1).tolist()
+        for item, (start, end) in zip(run, pairwise(times), strict=True):
+            yield {**item, "start": start, "end": end}
 
 
 def _joined_tokens(tokens: list[Item]) -> tuple[Word, ...]:

@@ -85,6 +85,11 @@ def split(value: object) -> Split | None:
     return _SPLIT_ALIASES[typed.casefold()] if typed else None
 
 
+def split_of_folders(path: str) -> Split | None:
+    """`test` for `data/Test/a`, as `datasets` reads an audio folder."""
+    return next(filter(None, map(_SPLIT_ALIASES.get, path.casefold().split("/")[:-1])), None)
+
+
 def sha256(value: object) -> str | None:
     typed = text(value, "sha256")
     if typed is not None and not re.fullmatch(r"[0-9a-fA-F]{64}", typed):

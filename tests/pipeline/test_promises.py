@@ -220,3 +220,21 @@ def test_caption_sources(build, rows, save, change, settings, source):
     (example,) = open_release(build(save([rows[0] | change]), **settings).path)
     assert example.caption_source == source
     assert example.text.startswith("(calm; ")
+
+
+def test_a_holdout_that_lacks_the_subset_is_refused(build, rows, save, tmp_path):
+    (tmp_path / "holdout.txt").write_text("scene-0")
+    with pytest.raises(UsageError, match="Write 'plays:scene-0'"):
+        build(save([rows[0] | {"subset": "plays"}]), holdout=tmp_path / "holdout.txt")
+
+
+def test_shards_written_to_a_disk_that_is_not_shared_replace_nothing(build, rows, save, tmp_path):
+    class Elsewhere:
+        def map(self, function, tasks):
+            yield from map(function, tasks)
+            shutil.rmtree(tmp_path / ".release.next/data", ignore_errors=True)
+
+    before = fingerprint(build(save(rows)).path)
+    with pytest.raises(UsageError, match="must share"):
+        build(save(rows), Elsewhere(), seed=1)
+    assert fingerprint(tmp_path / "release") == before

@@ -85,3 +85,8 @@ def test_annotations_that_contradict_each_other_reject_the_clip(tmp_path):
         corpus.notes(corpus.clips[0])
     with annotated(tmp_path, {}, {"dur": 0.5}, {"burst_captions": [], "audio_duration_s": 0.51}) as corpus:
         assert "disagree on the duration" in corpus.rejections[0].reason
+
+
+def test_a_tar_may_hold_transcripts(tmp_path):
+    with open_corpus(Input(write_tar(tmp_path / "0.tar", {"a.txt": b"Hello\n", "a.wav": A}))) as corpus:
+        assert corpus.notes(corpus.clips[0]).transcript == "Hello"

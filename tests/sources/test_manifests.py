@@ -98,11 +98,14 @@ def test_ljspeech(folder):
     assert (clip.id, notes.transcript) == ("b", '"Text, audio, id" in fourteen fifty-five')
 
 
-def test_audiofolder_with_split_folders(folder):
-    (folder / "wav").rename(folder / "test")
-    (folder / "test/metadata.csv").write_text("file_name,transcription\nb.wav,Hello.\n")
+@pytest.mark.parametrize(("name", "split"), [("Test", "test"), ("dev", "validation")])
+@pytest.mark.parametrize("inside", [True, False])
+def test_audiofolder_with_split_folders(folder, name, split, inside):
+    (folder / "wav").rename(folder / name)
+    home, path = (folder / name, "b.wav") if inside else (folder, f"{name}/b.wav")
+    (home / "metadata.csv").write_text(f"file_name,transcription\n{path},Hello.\n")
     ((clip, notes),) = read(folder)
-    assert (clip.id, clip.split, notes.transcript) == ("test/b", "test", "Hello.")
+    assert (clip.id, clip.split, notes.transcript) == (f"{name}/b", split, "Hello.")
 
 
 @pytest.mark.parametrize(
@@ -112,6 +115,7 @@ def test_audiofolder_with_split_folders(folder):
         (CLEAN.encode("utf-16"), "not UTF-8"),
         (b"audio,caption\nb.wav,soft, slow\n", "line 2: 3 cells under 2"),
         (b'audio,caption\na.wav,"open\nb.wav,calm\n', "line 2: a double quote"),
+        (b'audio\ttext\na.wav\t"I go.\nb.wav\tNo.\nc.wav\tI stay."\n', "runs on through the next rows"),
         (b"audio,caption,caption\na.wav,x,y\n", "twice"),
         (b"a.wav,hello\n", "no header"),
         (b"audio,caption\n", "no recordings"),
@@ -181,7 +185,7 @@ def test_events_are_selected_from_proposals(folder):
         ({"sha256": "abc"}, "64 hexadecimal"),
         ({"split": "holdout"}, "unknown split"),
         ({"caption": ["a"]}, "must be text"),
-        ({"audio": "a.wav", "offset": 2.5}, "offset"),
+        ({"audio": "a.wav", "offset": "2,5"}, "offset"),
         ({"id": "x" * 5000}, "over the limit"),
         ({"extra": json.loads("[" * 65 + "]" * 65)}, "nested deeper"),
     ],
@@ -214,3 +218,32 @@ def test_a_misspelt_column_is_pointed_out(folder, capsys):
 def test_stage_directions_in_a_transcript_are_not_words(folder):
     record = one_record(folder, transcript="[laughter] Well, <a sigh> 1 < 2 > 0.")
     assert record.notes.transcript == "Well, 1 < 2 > 0."
+
+
+def test_a_numeral_that_whisperx_left_untimed_gets_the_gap(folder):
+    words = [
+        {"word": "In", "start": 0.0, "end": 0.2},
+        {"word": "2014,"},
+        {"word": "we", "start": 1.0, "end": 1.2},
+    ]
+    assert one_record(folder, words=words).notes.words[1] == Word("2014,", 0.2, 1.0)
+
+
+def test_a_row_that_names_a_file_is_never_taken_for_laions_and_keeps_no_path(folder):
+    kept = {"audio_sha256": "0" * 64, "dur": 1.0, "split": "test", "voice_caption": "x"}
+    record = one_record(folder, audio="a.wav", path="/home/me/a.wav", **kept)
+    assert (record.head.split, record.columns()) == ("test", kept)
+
+
+def test_a_broken_row_is_named_by_its_content_not_its_place(folder):
+    def rejections(text):
+        (folder / "m.jsonl").write_text(text)
+        with open_corpus(Input(folder / "m.jsonl")) as corpus:
+            return corpus.rejections
+
+    assert rejections("{oops}\n" + LINES) == rejections(LINES + "{oops}\n{oops}\n") != []
+
+
+def test_a_caption_may_have_line_breaks(folder):
+    (folder / "m.csv").write_text('audio,caption\nwav/b.wav,"Soft, slow.\nThen, loud."\n')
+    assert read(folder / "m.csv")[0][1].caption == "Soft, slow.\nThen, loud."
