@@ -75,6 +75,8 @@ class MimiConfig(Struct, frozen=True, tag_field="model_type", tag="mimi"):
     codebook_size: CodebookSize
     codebook_dim: Count
     rope_theta: Positive = 10_000
+    norm_eps: Annotated[float, Meta(ge=1e-5, le=1e-5)] = 1e-5
+    trim_right_ratio: Annotated[float, Meta(ge=1, le=1)] = 1
     audio_channels: Literal[1] = 1
     num_semantic_quantizers: Literal[1] = 1
     num_residual_layers: Literal[1] = 1
