@@ -19,10 +19,10 @@ from packer import models
 from packer.align.decoder import Decoder, Token
 from packer.align.encoder import ConformerLayer
 from packer.align.pieces import MAX_PIECE_S, Piece
-from packer.codec.streams import scheduler
 from packer.hardware import Placement
 from packer.processes import batched
 from packer.records import Word
+from packer.scheduling import scheduler
 from packer.timebase import SPEECH_RATE, frame_count, to_samples, to_seconds
 
 _FRAME_SAMPLES = 1280  # 80 ms

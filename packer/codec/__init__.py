@@ -7,7 +7,6 @@ from collections.abc import Sequence
 from typing import Protocol
 
 from packer.codec.checkpoint import describe, locate
-from packer.codec.ops import triton_usable
 from packer.errors import UsageError
 from packer.hardware import Placement
 from packer.records import CodecSpec, Codes, Samples, Waveform
@@ -18,7 +17,6 @@ __all__ = [
     "Encoder",
     "decoder_for",
     "describe",
-    "libraries",
     "load_decoder",
     "load_encoder",
 ]
@@ -66,8 +64,3 @@ def decoder_for(spec: CodecSpec, choice: str | None, placement: Placement) -> De
             f"of {choice} is {found.sha256}. Pass the right folder with --codec."
         )
     return load_decoder(choice, placement)
-
-
-def libraries(spec: CodecSpec) -> tuple[str, ...]:
-    """The distributions whose versions decide the codes. All of them are installed."""
-    return ("torch", "triton") if spec.family == "moss" and triton_usable() else ("torch",)

@@ -16,13 +16,14 @@ from packer.codec.ops import triton_usable
 from packer.codec.ops.onednn import OneDnnOps
 from packer.codec.ops.plain import Ops
 from packer.codec.ops.probe import probe
-from packer.codec.streams import Step, Stream, scheduler
+from packer.codec.streams import Step, Stream
 from packer.codec.transformer import Transformer
 from packer.codec.weights import Weights
 from packer.errors import DataError, UsageError
 from packer.hardware import Placement
 from packer.progress import note
 from packer.records import CODEBOOKS, CodecSpec, Codes, Samples, Waveform
+from packer.scheduling import scheduler
 from packer.timebase import frame_count
 
 T = TypeVar("T")

@@ -9,10 +9,11 @@ from torch import Tensor
 
 from packer.codec.config import MimiConfig
 from packer.codec.ops.plain import Attention, Norm, Ops
-from packer.codec.streams import Framewise, Function, Piecewise, Scheduler, Step
+from packer.codec.streams import Framewise, Function, Piecewise, Step
 from packer.codec.transformer import Layer, Transformer, fold_layer
 from packer.codec.weights import Weights
 from packer.records import CODEBOOKS
+from packer.scheduling import Scheduler
 
 _TOKENS_PER_FRAME = 2
 # Frames that the convolutions look back: 3,416 samples in the encoder, under 8 tokens in the decoder.

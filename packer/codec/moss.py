@@ -10,10 +10,11 @@ from torch import Tensor
 
 from packer.codec.config import MossConfig, PatchConfig, QuantizerConfig, StageConfig
 from packer.codec.ops.plain import Attention, Norm, Ops
-from packer.codec.streams import Framewise, Scheduler, Step, Stream
+from packer.codec.streams import Framewise, Step, Stream
 from packer.codec.transformer import Layer, Transformer, fold_layer
 from packer.codec.weights import Weights
 from packer.records import CODEBOOKS
+from packer.scheduling import Scheduler
 
 
 def encoder(config: MossConfig, weights: Weights, ops: Ops, schedule: Scheduler) -> list[Step]:

@@ -4,66 +4,24 @@ A stream holds every clip of a call, end to end, in chunks of any length. Each s
 from the one before it, so only a few chunks exist at a time however long the clips are.
 """
 
-from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import AbstractContextManager, contextmanager
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Protocol, TypeVar
+from typing import Protocol
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-T = TypeVar("T")
+from packer.scheduling import Scheduler
+
 Stream = Iterator[Tensor]  # chunks of [rows, features]
 Function = Callable[[Tensor], Tensor]
-
-
-class Scheduler(Protocol):
-    def __call__(self, jobs: Iterable[Callable[[], T]], /) -> Iterator[T]:
-        """Start the jobs in order, and yield their results in order."""
 
 
 class Step(Protocol):
     def __call__(self, stream: Stream, frames: Sequence[int], schedule: Scheduler, /) -> Stream:
         """`frames` holds the length of each clip in the stream."""
-
-
-def scheduler(device: torch.device, threads: int) -> AbstractContextManager[Scheduler]:
-    return _on_cores(threads) if device.type == "cpu" else _on_gpu(device)
-
-
-@contextmanager
-def _on_gpu(device: torch.device) -> Iterator[Scheduler]:
-    """A job only queues kernels, so the host reads and uploads ahead while the device computes."""
-    with torch.cuda.device(device):
-        yield lambda jobs: (job() for job in jobs)
-        torch.cuda.current_stream().synchronize()
-
-
-@contextmanager
-def _on_cores(threads: int) -> Iterator[Scheduler]:
-    """Run each job on one core. No sum is ever split between threads, so their number changes nothing."""
-
-    def schedule(jobs: Iterable[Callable[[], T]]) -> Iterator[T]:
-        running: deque[Future[T]] = deque()
-        for job in jobs:
-            running.append(pool.submit(job))
-            if len(running) > 2 * threads:
-                yield running.popleft().result()
-        while running:
-            yield running.popleft().result()
-
-    before = torch.get_num_threads()
-    torch.set_num_threads(1)
-    pool = ThreadPoolExecutor(threads, "codec", initializer=torch.set_num_threads, initargs=(1,))
-    try:
-        yield schedule
-    finally:
-        pool.shutdown(cancel_futures=True)
-        torch.set_num_threads(before)
 
 
 class Reader:

@@ -9,8 +9,9 @@ from functools import partial
 from torch import Tensor
 
 from packer.codec.ops.plain import Attention, Norm, Ops
-from packer.codec.streams import Reader, Scheduler, Stream, padded
+from packer.codec.streams import Reader, Stream, padded
 from packer.codec.tiling import Tile, cut_into_tiles
+from packer.scheduling import Scheduler
 
 # For each layer, the keys and values that end a tile. They are handed on as soon as that layer has them,
 # so consecutive tiles of one clip can run on different cores at once.

@@ -43,9 +43,7 @@ def edit_json(path, change):
 
 
 def test_describing_needs_no_torch():
-    script = (
-        f"import sys, packer.codec as c; c.libraries(c.describe({TINY!r})); print('torch' in sys.modules)"
-    )
+    script = f"import sys, packer.codec as c; c.describe({TINY!r}); print('torch' in sys.modules)"
     assert subprocess.check_output([sys.executable, "-c", script], text=True) == "False\n"
 
 
