@@ -4,7 +4,6 @@ import io
 import sys
 from concurrent.futures import BrokenExecutor
 from importlib import import_module
-from importlib.util import find_spec
 
 import typer
 
@@ -21,8 +20,7 @@ _PANELS = {
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 for _panel, _names in _PANELS.items():
     for _name in _names:
-        if find_spec(f"packer.cli.{_name}"):
-            app.command(rich_help_panel=_panel)(getattr(import_module(f"packer.cli.{_name}"), _name))
+        app.command(rich_help_panel=_panel)(getattr(import_module(f"packer.cli.{_name}"), _name))
 
 
 def _print_version(asked: bool) -> None:

@@ -1,0 +1,101 @@
+"""Times every command and Python entry point on made-up inputs of four shapes, with the tiny checkpoint.
+
+python scripts/bench_commands.py SCRATCH [SHAPE...]
+"""
+
+import json
+import shutil
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import numpy as np
+
+from packer import audio
+from packer.scores.names import HEADS
+
+ROOT = Path(__file__).parent.parent
+CODEC = ROOT / "tests/data/parity/tiny-checkpoint"
+TOKENIZER = ROOT / "tests/data/packing/tokenizer"
+RATE = 16_000
+
+# Clips, seconds each, and bytes of raw numbers in each record.
+SHAPES = {"small": (12, 4, 0), "many": (3000, 1, 0), "long": (3, 600, 0), "huge": (60, 4, 8_000_000)}
+
+COMMANDS = [
+    "--help",
+    "init audio",
+    f"build rows.jsonl --codec {CODEC}",
+    f"build rows.jsonl --codec {CODEC} --seed 1",
+    "show",
+    "show --id 0",
+    "verify",
+    "verify --sources rows.jsonl",
+    f"decode --id 0 --out 0.wav --codec {CODEC}",
+    "export --format moss-jsonl --out moss",
+    "export --format humanness --out tuning",
+    f"report --sources rows.jsonl --codec {CODEC}",
+    "cut rows.jsonl --out cut --min-seconds 0.5",
+    "rank rows.jsonl --out ranks.json",
+    "mine rows.jsonl --out chains --rule B1 --axis Anger --min-change 0.25",
+    "contrast rows.jsonl --out contrast",
+    "contours rows.jsonl --out contours --families 2",
+    "cache",
+]
+OPEN = "import packer; release = packer.open_release('release')"
+COLLATOR = f"{OPEN}; collator = packer.Collator({str(TOKENIZER)!r}, release=release)"
+PROGRAMS = {
+    "packer.build, cached": f"import packer; packer.build('rows.jsonl', codec={str(CODEC)!r})",
+    "packer.verify": "import packer; packer.verify('release')",
+    "open_release, read all": f"{OPEN}; list(release)",
+    "sample and collate all": f"{COLLATOR}\nfor batch in packer.TokenBudgetSampler(collator.lengths(release), 100_000):"
+    "\n    collator([release[position] for position in batch])",
+}
+
+
+def make_input(folder: Path, clips: int, seconds: int, record_bytes: int) -> None:
+    recordings = sorted((ROOT / "examples/audio").glob("*.mp3"))
+    speech = np.concatenate([audio.convert(audio.decode(path), RATE) for path in recordings])
+    rng = np.random.default_rng(0)
+    with (folder / "rows.jsonl").open("w") as rows:
+        for n in range(clips):
+            samples = speech.take(rng.integers(len(speech)) + np.arange(seconds * RATE), axis=0, mode="wrap")
+            audio.write(folder / f"audio/{n}.flac", audio.Audio(samples, RATE))
+            words = [
+                {"text": f"word{rng.integers(999)}{'.' * (k % 8 == 7)}", "start": k / 2, "end": k / 2 + 0.35}
+                for k in range(2 * seconds)
+            ]
+            row = {"id": n, "audio": f"audio/{n}.flac", "language": "en", "voice": n // 30, "words": words}
+            row |= {
+                "emotion": "Anger",
+                "intensity": "moderate",
+                "delivery": ("free", "contained")[n % 2],
+                "wer": 0,
+            }
+            row |= {"scores": {name: round(rng.uniform(0, 4), 3) for name in HEADS}}
+            print(json.dumps(row | {"raw": rng.normal(size=record_bytes // 20).tolist()}), file=rows)
+
+
+def seconds_of(folder: Path, *arguments: str) -> str:
+    started = time.perf_counter()
+    done = subprocess.run([sys.executable, *arguments], cwd=folder, capture_output=True, text=True)
+    if done.returncode:
+        print(done.stderr, file=sys.stderr)
+    return "failed" if done.returncode else f"{time.perf_counter() - started:.2f}"
+
+
+def main(scratch: str, *shapes: str) -> None:
+    folders = {shape: Path(scratch, shape) for shape in shapes or SHAPES}
+    for shape, folder in folders.items():
+        shutil.rmtree(folder, ignore_errors=True)
+        folder.mkdir(parents=True)
+        make_input(folder, *SHAPES[shape])
+    runs = {line.replace(f" --codec {CODEC}", ""): ("-m", "packer", *line.split()) for line in COMMANDS}
+    print(f"| Seconds | {' | '.join(folders)} |")
+    for name, arguments in (runs | {name: ("-c", code) for name, code in PROGRAMS.items()}).items():
+        print(f"| `{name}` | {' | '.join(seconds_of(f, *arguments) for f in folders.values())} |", flush=True)
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])
