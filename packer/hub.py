@@ -59,7 +59,7 @@ def publish(path: str | os.PathLike[str], repo: str, *, public: bool = False, dr
     manifest = read_manifest(folder)
     _verify(folder)
     if public and not manifest.license:
-        note("note: The release states no licence, so nobody may use it. `packer build --license` sets one.")
+        note("Note: The release states no licence, so nobody may use it. `packer build --license` sets one.")
 
     try:
         with _hub_errors(repo):
@@ -68,7 +68,7 @@ def publish(path: str | os.PathLike[str], repo: str, *, public: bool = False, dr
     except PackerError as error:
         if not dry_run:
             raise
-        note(f"note: Planning as for a new repository. {error}")
+        note(f"Note: Planning as for a new repository. {error}")
         remote = None
     plan = _plan(folder, manifest, remote.files if remote else {}, f"{api.endpoint}/datasets/{repo}")
     if remote:

@@ -1,4 +1,4 @@
-"""The plain files that `cut`, `export` and the curation commands write, and the folder that holds them."""
+"""The folder that a command such as `cut`, `mine` or `report` fills, and the plain files that it writes."""
 
 import csv
 import io
@@ -6,7 +6,7 @@ import math
 import shutil
 import tempfile
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import msgspec
@@ -33,6 +33,7 @@ def output_folder(out: Path, command: str, sources: Iterable[Path | None] = ()) 
     Enter it before the work starts, so that a wrong `--out` is refused at once. Files that the user
     added to `out` are kept.
     """
+    check_parents(out)
     earlier = _earlier_files(out, command)
     for source in filter(None, sources):
         if source.is_dir() and out.resolve().is_relative_to(source.resolve()):
@@ -56,6 +57,11 @@ def output_folder(out: Path, command: str, sources: Iterable[Path | None] = ()) 
         shutil.rmtree(staging)
         if fresh and not any(out.iterdir()):
             out.rmdir()
+
+
+def check_parents(out: Path) -> None:
+    if file := next(filter(Path.is_file, out.parents), None):
+        raise UsageError(f"--out {out} cannot be made, because {file} is a file.")
 
 
 def _earlier_files(out: Path, command: str) -> dict[str, Path]:
@@ -82,12 +88,18 @@ def _publish(staging: Path, out: Path, command: str, earlier: dict[str, Path]) -
         (staging / name).replace(out / name)
     for name in earlier.keys() - names:
         (out / name).unlink(missing_ok=True)
+        with suppress(OSError):  # unless it holds more
+            (out / name).parent.rmdir()
     _write_mark(out, command, names)
 
 
 def _write_mark(out: Path, command: str, names: Iterable[str]) -> None:
     with atomic_write(out / _MARK) as file:
         file.write(msgspec.json.encode(_Mark(command, sorted(names))))
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
 def write_jsonl(path: Path, rows: Iterable[object]) -> None:

@@ -17,8 +17,9 @@ REPO = "lab/voices"
 
 
 @pytest.fixture(autouse=True)
-def hub(monkeypatch, tmp_path):
+def hub(monkeypatch, tmp_path, runner):
     """Every client, here or in a child process, talks to the stand-in with a made-up token."""
+    runner.workers()  # they outlive this test, and must not inherit the stand-in
     with Hub() as server:
         Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
         settings = {"HF_ENDPOINT": server.url, "HF_TOKEN": TOKEN, "HF_HOME": str(tmp_path / "hf")}

@@ -43,3 +43,9 @@ def test_foreign_folders_and_inputs_are_refused(tmp_path):
     ):
         with pytest.raises(UsageError, match="--out"):
             fill(folder, "new", **options)
+
+
+def test_an_out_below_a_file_is_wrong_usage(tmp_path):
+    (tmp_path / "file").touch()
+    with pytest.raises(UsageError, match="file is a file"), output_folder(tmp_path / "file/out", "cut"):
+        pass

@@ -55,6 +55,10 @@ class Report(Struct, frozen=True, kw_only=True):
     findings: list[Finding]  # errors first
     canary: list[CanaryClip]
 
+    def __bool__(self) -> bool:
+        """So that `assert packer.verify(...)` can fail."""
+        return self.ok
+
     @property
     def errors(self) -> list[Finding]:
         return [finding for finding in self.findings if finding.severity == "error"]

@@ -18,6 +18,7 @@ from packer.errors import UsageError
 from packer.hardware import DeviceChoice
 from packer.processes import Mapper, process_map
 from packer.progress import note, progress
+from packer.release import Release
 from packer.release import format as fmt
 from packer.release.folder import recover
 
@@ -27,7 +28,7 @@ _WORTH_PROCESSES_BYTES = 16 << 20  # of shards; fewer are read before a process 
 
 
 def verify(
-    release: StrPath = "release",
+    release: Release | StrPath = "release",
     *,
     sources: StrPath | None = None,
     audio: StrPath | None = None,
@@ -45,7 +46,7 @@ def verify(
     clips and listens to them, with the weights in `codec` if they are custom. `tokenizer` is the folder of
     a model's tokenizer to pack examples with. Raises UsageError for wrong arguments.
     """
-    root = Path(release)
+    root = release.path if isinstance(release, Release) else Path(release)
     recover(root)
     if not root.is_dir():
         raise UsageError(f"There is no release at {root}. Make one with `packer build`, or name its folder.")

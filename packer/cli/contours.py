@@ -1,9 +1,9 @@
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
-import typer
+from typer import Argument, Option
 
-from packer.cli.options import ConfigOption
+from packer.cli.options import AudioOption, ConfigOption, input_of
 from packer.cli.tables import print_table, printable
 
 if TYPE_CHECKING:
@@ -15,25 +15,24 @@ _LIFTS_SHOWN = 12
 def contours(
     source: Annotated[
         Path,
-        typer.Argument(metavar="INPUT", help="A manifest, a folder of recordings or TARs, or a release."),
+        Argument(metavar="INPUT", help="A manifest, a folder of recordings or TARs, or a release."),
     ],
-    out: Annotated[Path, typer.Option(help="The folder to write.")],
+    out: Annotated[Path, Option(help="The folder to write.")],
     labels: Annotated[
-        Path | None, typer.Option(help="Listeners' judgments: a table of id, listener and label.")
+        Path | None, Option(help="Listeners' judgments: a table of id, listener and label.")
     ] = None,
-    audio: Annotated[Path | None, typer.Option(help="Where the recordings are; a release needs it.")] = None,
-    families: Annotated[int, typer.Option(help="How many families to form.")] = 6,
-    seed: Annotated[int, typer.Option(help="Of the clustering and the resampling.")] = 0,
-    cache: Annotated[
-        Path | None, typer.Option(help="Where pitch tracks are kept. Default: build's cache.")
-    ] = None,
+    audio: AudioOption = None,
+    families: Annotated[int, Option(help="How many families to form.")] = 6,
+    seed: Annotated[int, Option(help="Of the clustering and the resampling.")] = 0,
+    cache: Annotated[Path | None, Option(help="Where pitch tracks are kept. Default: build's cache.")] = None,
     config: ConfigOption = None,
 ) -> None:
     """Group clips by the shape of their pitch, and relate the shapes to listeners' labels."""
     from packer.curate.contours import find_contours
     from packer.settings import load_settings
 
-    cache = load_settings(config, cache=cache).cache
+    settings = load_settings(config, audio=audio, cache=cache)
+    audio, cache = input_of(source, settings).audio, settings.cache
     study = find_contours(source, out, cache=cache, labels=labels, audio=audio, families=families, seed=seed)
     _print_families(study)
     if study.lifts:
@@ -42,7 +41,9 @@ def contours(
         first = study.left_out[0]
         example = printable(f"{first.id}: {first.reason}")
         print(f"Clips left out: {len(study.left_out):,}, listed in left-out.jsonl, such as {example}.")
-    print(f"Wrote {out}; index.html and families.png show the families.")
+    print(
+        printable(f"Wrote {out / 'contours.jsonl'}. To see and hear the families, open {out / 'index.html'}")
+    )
 
 
 def _print_families(study: "ContourStudy") -> None:

@@ -5,8 +5,16 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Option
 
-from packer.cli.rank import Annotations, AudioFolder, ScoredInput
+from packer.cli.options import (
+    AnnotationsOption,
+    AudioOption,
+    ConfigOption,
+    ScoredInput,
+    VoiceOption,
+    input_of,
+)
 from packer.cli.tables import print_table, printable
+from packer.output import counted
 
 if TYPE_CHECKING:
     from packer.curate.contrast import Interval, Row
@@ -23,9 +31,10 @@ def contrast(
             "fear, sadness, joy or cognitive. May be repeated.",
         ),
     ] = None,
-    voice: Annotated[str | None, Option(help="Speaker id, for takes that state none.")] = None,
-    annotations: Annotations = None,
-    audio: AudioFolder = None,
+    voice: VoiceOption = None,
+    annotations: AnnotationsOption = None,
+    audio: AudioOption = None,
+    config: ConfigOption = None,
 ) -> None:
     """Test whether takes directed to hold an emotion in do so, against free takes of the same line.
 
@@ -33,9 +42,10 @@ def contrast(
     """
     from packer.curate.contrast import CONFIDENCE, THIN
     from packer.curate.contrast import contrast as compare
-    from packer.sources import Input
+    from packer.settings import load_settings
 
-    found = compare(Input(source, audio, annotations, voice=voice), out, band or ())
+    settings = load_settings(config, audio=audio, voice=voice)
+    found = compare(input_of(source, settings, annotations), out, band or ())
     rows = found.rows
     print_table(
         "Each emotion's 2 x 2: mean raw score, band, and takes",
@@ -80,12 +90,8 @@ def contrast(
         )
     for reason, count in found.left_out.items():
         print(printable(f"Left out {count:,} with {reason}."))
-    print(
-        printable(
-            f"Wrote {out / 'contrast.jsonl'}, and {out / 'index.html'} to listen. "
-            f"In {out / 'clips.jsonl'}, the {found.confirmed:,} takes that show containment keep `delivery`."
-        )
-    )
+    print(printable(f"Takes that keep their `delivery` in {out / 'clips.jsonl'}: {found.confirmed:,}."))
+    print(printable(f"Wrote {out / 'contrast.jsonl'}. To see and hear the pairs, open {out / 'index.html'}"))
 
 
 def _delta(delta: float | None, interval: "Interval | None") -> str | None:
@@ -95,7 +101,7 @@ def _delta(delta: float | None, interval: "Interval | None") -> str | None:
 
 
 def _basis(row: "Row") -> str:
-    basis = f"{row.pairs:,} pairs" if row.matched else f"{row.n_free:,} + {row.n_contained:,} unmatched"
+    basis = counted(row.pairs, "pair") if row.matched else f"{row.n_free:,} + {row.n_contained:,} unmatched"
     return f"{basis}, thin" if row.thin else basis
 
 

@@ -5,10 +5,17 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
-from packer.cli.options import ConfigOption
+from packer.cli.options import (
+    AnnotationsOption,
+    AudioOption,
+    ConfigOption,
+    DeviceOption,
+    VoiceOption,
+    input_of,
+)
 from packer.cli.tables import print_table, printable
 from packer.errors import DataError
-from packer.hardware import DeviceChoice, PrecisionChoice
+from packer.hardware import PrecisionChoice
 
 if TYPE_CHECKING:
     from packer.cut import Cuts
@@ -24,15 +31,11 @@ def cut(
     min_seconds: Annotated[float, Option(help="Length of the shortest clip.")] = 3.0,
     max_seconds: Annotated[float, Option(help="Length of the longest clip.")] = 30.0,
     language: Annotated[str | None, Option(help="For recordings that state none.")] = None,
-    voice: Annotated[str | None, Option(help="Speaker id, for recordings that state none.")] = None,
-    audio: Annotated[Path | None, Option(help="Folder or TARs in which to find audio by SHA-256.")] = None,
-    annotations: Annotated[Path | None, Option(help="JSON records to join by SHA-256.")] = None,
-    device: Annotated[
-        DeviceChoice | None, Option(help="Where words are recognised.", show_default="auto")
-    ] = None,
-    precision: Annotated[
-        PrecisionChoice | None, Option(help="Of the recogniser.", show_default="auto")
-    ] = None,
+    voice: VoiceOption = None,
+    audio: AudioOption = None,
+    annotations: AnnotationsOption = None,
+    device: DeviceOption = None,
+    precision: Annotated[PrecisionChoice | None, Option(help="Of the recogniser. Default: auto.")] = None,
     config: ConfigOption = None,
 ) -> None:
     """Cut long recordings at pauses into clips to train on.
@@ -41,11 +44,12 @@ def cut(
     """
     import packer.cut
     from packer.settings import load_settings
-    from packer.sources import Input
 
-    settings = load_settings(config, language=language, voice=voice, device=device, precision=precision)
+    settings = load_settings(
+        config, audio=audio, language=language, voice=voice, device=device, precision=precision
+    )
     lengths = packer.cut.Lengths(min_seconds, max_seconds)
-    recordings = Input(source, audio, annotations, settings.language, settings.voice)
+    recordings = input_of(source, settings, annotations)
     cuts = packer.cut.cut(recordings, out, lengths, settings.device, settings.precision)
     _print_summary(cuts, out)
     if cuts.rejections:

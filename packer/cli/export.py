@@ -44,7 +44,7 @@ def export(
     style = PromptStyle(dialect, text, reference_share, seed)
     result = export(open_release(release_path(release, config)), format, out, split, style)
     for message in result.notes:
-        note(f"note: {message}")
+        note(f"Note: {message}")
     counts = ", ".join(f"{name} {clips:,}" for name, clips in result.clips.items())
     print(
         printable(f"Exported {sum(result.clips.values()):,} clips to {out}{'/' * out.is_dir()} ({counts}).")

@@ -7,15 +7,26 @@ from typing import TYPE_CHECKING, Annotated, Literal
 
 from typer import Option
 
-from packer.cli.rank import Annotations, AudioFolder, ScoredInput, print_ties
+from packer.cli.options import (
+    AnnotationsOption,
+    AudioOption,
+    ConfigOption,
+    ScoredInput,
+    VoiceOption,
+    input_of,
+)
+from packer.cli.rank import print_ties
 from packer.cli.tables import print_table, printable
 from packer.errors import UsageError
 
 if TYPE_CHECKING:
     from packer.curate.mining.results import Mined
+    from packer.curate.mining.splitting import Splitting
+    from packer.settings import Settings
 
 _SHOWN_CHAINS = 10
 _RENDERING = "Rendering"
+_AS_BUILD = "As `build` will get it, if there is no release yet."
 
 
 def mine(
@@ -45,7 +56,7 @@ def mine(
     ranks: Annotated[
         Path | None, Option(help="Percentiles from `packer rank`.", show_default="those of INPUT")
     ] = None,
-    voice: Annotated[str | None, Option(help="Speaker id, for clips that state none.")] = None,
+    voice: VoiceOption = None,
     clone: Annotated[
         list[str] | None, Option(help="A cloned voice, which skips the speaker check. May be repeated.")
     ] = None,
@@ -56,8 +67,8 @@ def mine(
     compare: Annotated[
         Path | None, Option(metavar="INPUT2", help="Scores of a re-rendered copy, under the same ids.")
     ] = None,
-    annotations: Annotations = None,
-    audio: AudioFolder = None,
+    annotations: AnnotationsOption = None,
+    audio: AudioOption = None,
     render: Annotated[
         bool,
         Option("--render", help="Join each chain's audio, ready for `build`.", rich_help_panel=_RENDERING),
@@ -65,52 +76,66 @@ def mine(
     language: Annotated[
         str | None, Option(help="For clips that state none.", rich_help_panel=_RENDERING)
     ] = None,
-    seed: Annotated[int | None, Option(help="As given to `build`.", rich_help_panel=_RENDERING)] = None,
-    ratios: Annotated[str | None, Option(help="As given to `build`.", rich_help_panel=_RENDERING)] = None,
-    holdout: Annotated[Path | None, Option(help="As given to `build`.", rich_help_panel=_RENDERING)] = None,
-    config: Annotated[
+    release: Annotated[
         Path | None,
-        Option(help="Settings for voice, language, seed, ratios and holdout.", show_default="packer.toml"),
+        Option(
+            help="The release of INPUT, whose splits the chains keep. Default: one that is found nearby.",
+            rich_help_panel=_RENDERING,
+        ),
     ] = None,
+    seed: Annotated[int | None, Option(help=_AS_BUILD, rich_help_panel=_RENDERING)] = None,
+    ratios: Annotated[str | None, Option(help=_AS_BUILD, rich_help_panel=_RENDERING)] = None,
+    holdout: Annotated[Path | None, Option(help=_AS_BUILD, rich_help_panel=_RENDERING)] = None,
+    config: ConfigOption = None,
 ) -> None:
     """Find chains of clips along which an emotion or a trait of the voice moves steadily."""
     from packer.curate.mining import mine as mining
     from packer.curate.mining.rules import Rule
     from packer.settings import load_settings
-    from packer.sources import Input
-    from packer.sources.lists import read_names
-    from packer.splits import SplitRule
 
     asked = Rule(
         rule, axis, against, proxy, direction, min_change, max_step, min_raw_change, _lengths(length)
     )
     settings = load_settings(
-        config, voice=voice, language=language, seed=seed, ratios=ratios, holdout=holdout
+        config, audio=audio, voice=voice, language=language, seed=seed, ratios=ratios, holdout=holdout
     )
-    held_out = read_names(settings.holdout) if render and settings.holdout else frozenset[str]()
-    splits = SplitRule(settings.seed, settings.ratios, held_out) if render else None
-    options = mining.Options(order, ranks, tuple(clone or ()), overlapping, limit, compare, splits)
-    mined = mining.mine(
-        Input(source, audio, annotations, settings.language, settings.voice), out, asked, options
-    )
+    insist = (seed, ratios, holdout) != (None, None, None)
+    splitting = _splitting(settings, insist, release, source, out) if render else None
+    options = mining.Options(order, ranks, tuple(clone or ()), overlapping, limit, compare, splitting)
+    mined = mining.mine(input_of(source, settings, annotations), out, asked, options)
 
     _print_tiers(mined)
     print_ties({name: summary.tie_share for name, summary in mined.axes.items()})
     if not mined.speakers_checked:
         print("Speaker match was not measured: the input has no embeddings.")
-    print(printable(f"To see and hear the results, open {out / 'index.html'}"))
     if axis is None:
         print(printable(f"Wrote {out / 'tiers.csv'}. Add --axis NAME to get the chains of one score."))
-        return
-    _print_chains(mined, out)
+    else:
+        _print_chains(mined, out)
     if mined.comparison:
         print_table(
             f"In the copy, medians (see {out / 'compare.jsonl'})",
             ("chains scored", "share of the move left", "cos neighbours", "cos first clip"),
             [[getattr(mined.comparison, name) for name in mined.comparison.__struct_fields__]],
         )
-    if render:
+    print(printable(f"To see and hear the results, open {out / 'index.html'}"))
+    if render and mined.chains:
         _print_rendered(mined, out)
+
+
+def _splitting(
+    settings: "Settings", insist: bool, release: Path | None, source: Path, out: Path
+) -> "Splitting":
+    from packer.curate.mining.splitting import Splitting, releases_near
+    from packer.release.folder import is_release
+    from packer.sources.lists import read_names
+    from packer.splits import SplitRule
+
+    if is_release(source):
+        return Splitting(releases=[release] if release else ())  # its clips come with their splits
+    held_out = read_names(settings.holdout) if settings.holdout else frozenset[str]()
+    releases = [release] if release else releases_near([settings.out, source, out])
+    return Splitting(SplitRule(settings.seed, settings.ratios, held_out), insist, releases, bool(release))
 
 
 def _lengths(typed: str) -> tuple[int, ...]:
@@ -182,3 +207,5 @@ def _print_rendered(mined: "Mined", out: Path) -> None:
     print(f"Rendered {mined.rendered:,} of {mined.chains:,} chains.")
     if mined.rendered:
         print(printable(f"Next: packer build {shlex.quote(str(out / 'clips.jsonl'))} --out chains-release"))
+    else:
+        print("--all also tries the chains that overlap these.")

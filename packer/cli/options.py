@@ -1,17 +1,63 @@
 """Arguments that several commands take. What is not given comes from `packer.toml`, as for `build`."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
+from packer.errors import PackerError
+from packer.hardware import DeviceChoice
+
+if TYPE_CHECKING:
+    from packer.settings import Settings
+    from packer.sources import Input
+
 ReleaseArgument = Annotated[
-    Path | None, Argument(metavar="[RELEASE]", help="Default: `out` in packer.toml, else release.")
+    Path | None, Argument(metavar="RELEASE", help="Default: `out` in packer.toml, else release.")
+]
+ScoredInput = Annotated[
+    Path, Argument(metavar="INPUT", help="A table of ids and scores, any input of `build`, or a release.")
 ]
 ConfigOption = Annotated[Path | None, Option(metavar="FILE", help="Settings file. Default: ./packer.toml.")]
+AudioOption = Annotated[
+    Path | None, Option(metavar="PATH", help="Folder or TARs in which to find audio by sha256.")
+]
+AnnotationsOption = Annotated[Path | None, Option(metavar="PATH", help="JSON records to join by audio hash.")]
+VoiceOption = Annotated[str | None, Option(metavar="NAME", help="Speaker id for clips that state none.")]
+CodecOption = Annotated[
+    str | None, Option(metavar="DIR", help="The decoder's checkpoint, if it is not the pinned download.")
+]
+DeviceOption = Annotated[DeviceChoice | None, Option(help="Where models run. Default: auto.")]
 
 
 def release_path(given: Path | None, config: Path | None = None) -> Path:
     from packer.settings import load_settings
 
     return given or load_settings(config).out
+
+
+def input_of(path: Path, settings: "Settings", annotations: Path | None = None) -> "Input":
+    """The settings' annotations belong to their own input: they would match nothing in another."""
+    from packer.release.folder import is_release
+    from packer.sources import Input
+
+    audio = settings.audio
+    if is_release(path):
+        audio = audio or (settings.input if settings.input and settings.input.is_dir() else None)
+    elif settings.input is None or settings.input.resolve() == path.resolve():
+        annotations = annotations or settings.annotations
+    return Input(path, audio, annotations, settings.language, settings.voice)
+
+
+def codec_of(release: Path, settings: "Settings") -> str | None:
+    """The settings' checkpoint folder, if it made this release. They may have been used for another."""
+    from packer.codec import describe
+    from packer.release.reader import read_manifest
+
+    if not Path(settings.codec).is_dir():
+        return None
+    try:
+        made_it = describe(settings.codec).sha256 == read_manifest(release).codec.sha256
+    except PackerError:  # a damaged release is for the command to report
+        return None
+    return settings.codec if made_it else None

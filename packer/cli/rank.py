@@ -3,15 +3,10 @@
 from pathlib import Path
 from typing import Annotated
 
-from typer import Argument, Option
+from typer import Option
 
+from packer.cli.options import AnnotationsOption, AudioOption, ConfigOption, ScoredInput, input_of
 from packer.cli.tables import print_table, printable
-
-ScoredInput = Annotated[
-    Path, Argument(metavar="INPUT", help="A table of ids and scores, any input of `build`, or a release.")
-]
-Annotations = Annotated[Path | None, Option(help="JSON records with scores, to join by SHA-256.")]
-AudioFolder = Annotated[Path | None, Option(help="Folder or TARs in which to find audio by SHA-256.")]
 
 
 def rank(
@@ -20,14 +15,16 @@ def rank(
     axis: Annotated[
         list[str] | None, Option(help="Also rank this column of numbers. May be repeated.")
     ] = None,
-    annotations: Annotations = None,
-    audio: AudioFolder = None,
+    annotations: AnnotationsOption = None,
+    audio: AudioOption = None,
+    config: ConfigOption = None,
 ) -> None:
     """Fit the percentiles of a corpus's scores, for `build --ranks` and `mine --ranks`."""
     from packer.curate import ranking
-    from packer.sources import Input
+    from packer.settings import load_settings
 
-    clips, scores = ranking.rank(Input(source, audio, annotations), out, axis or ())
+    scored = input_of(source, load_settings(config, audio=audio), annotations)
+    clips, scores = ranking.rank(scored, out, axis or ())
     print_table(
         f"Scores of {clips:,} clips",
         ("score", "clips", "missing", "mean", "deviation", "lowest", "highest", "% on one value"),

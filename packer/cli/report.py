@@ -3,10 +3,10 @@ from typing import Annotated
 
 from typer import Exit, Option
 
-from packer.cli.options import ConfigOption, ReleaseArgument, release_path
+from packer.cli.options import AudioOption, CodecOption, ConfigOption, DeviceOption, ReleaseArgument, codec_of
 from packer.cli.tables import printable
 from packer.errors import UsageError
-from packer.hardware import DeviceChoice
+from packer.output import counted
 
 
 def report(
@@ -15,33 +15,34 @@ def report(
     sources: Annotated[
         Path | None, Option(metavar="INPUT", help="The release's input, to include the sample's originals.")
     ] = None,
-    audio: Annotated[
-        Path | None, Option(metavar="PATH", help="Where INPUT's audio is, as for build.")
-    ] = None,
+    audio: AudioOption = None,
     sample: Annotated[int, Option(metavar="N", min=0, help="How many clips get audio.")] = 24,
     seed: Annotated[int, Option(metavar="N", help="Chooses the sample.")] = 0,
     id: Annotated[
         list[str] | None, Option("--id", metavar="ID", help="This clip gets audio too. Repeatable.")
     ] = None,
-    codec: Annotated[
-        str | None, Option(metavar="DIR", help="The codec's checkpoint. Default: the pinned one.")
-    ] = None,
-    device: Annotated[DeviceChoice, Option(help="Where the codec runs.")] = "auto",
+    codec: CodecOption = None,
+    device: DeviceOption = None,
     audit: Annotated[
         bool | None, Option(help="Run `packer verify` for the overview. Default: up to 1 GiB of shards.")
     ] = None,
     config: ConfigOption = None,
 ) -> None:
     """Write static pages for seeing, hearing and reviewing a release."""
-    from packer.report.pages import counted
     from packer.report.sample import Listening
     from packer.report.writing import write_report
+    from packer.settings import load_settings
     from packer.sources import Input
 
     if audio and not sources:
         raise UsageError("--audio says where the audio of --sources is. For a folder alone, use --sources.")
-    listening = Listening(sample, seed, id or (), Input(sources, audio) if sources else None, codec, device)
-    written = write_report(release_path(release, config), out, listening, audit)
+    settings = load_settings(config, audio=audio, device=device)
+    release = release or settings.out
+    originals = Input(sources, settings.audio) if sources else None
+    codec = codec or (codec_of(release, settings) if sample or id else None)
+    written = write_report(
+        release, out, Listening(sample, seed, id or (), originals, codec, settings.device), audit
+    )
     heard = len(written.sample.rows)
     print(printable(f"{counted(written.clips, 'clip')}, {heard:,} with audio. Open {written.page}"))
     for sentence in written.sample.missing:

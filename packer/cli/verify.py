@@ -4,8 +4,9 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Exit, Option
 
-from packer.cli.options import ConfigOption, ReleaseArgument, release_path
+from packer.cli.options import CodecOption, ConfigOption, DeviceOption, ReleaseArgument, codec_of
 from packer.cli.tables import print_table, printable
+from packer.output import counted
 
 if TYPE_CHECKING:
     from packer.audit import Report
@@ -23,8 +24,8 @@ def verify(
     audio: Annotated[File, Option(metavar="PATH", help="With --sources: as given to build.")] = None,
     annotations: Annotated[File, Option(metavar="PATH", help="With --sources: as given to build.")] = None,
     canary: Annotated[int, Option(metavar="N", min=0, help="Decode N clips and recognise their words.")] = 0,
-    codec: Annotated[str | None, Option(metavar="DIR", help="With --canary: the codec's folder.")] = None,
-    device: Annotated[str, Option(metavar="auto|cpu|cuda", help="With --canary.")] = "auto",
+    codec: CodecOption = None,
+    device: DeviceOption = None,
     tokenizer: Annotated[File, Option(metavar="DIR", help="Pack examples with this tokenizer.")] = None,
     strict: Annotated[bool, Option("--strict", help="Fail on warnings too.")] = False,
     json: Annotated[bool, Option("--json", help="Print the report as JSON.")] = False,
@@ -35,18 +36,19 @@ def verify(
     from packer import audit
     from packer.settings import load_settings
 
+    settings = load_settings(config, device=device)
+    release = release or settings.out
     if sources:
-        settings = load_settings(config)
         audio, annotations = audio or settings.audio, annotations or settings.annotations
     report = audit.verify(
-        release_path(release, config),
+        release,
         sources=sources,
         audio=audio,
         annotations=annotations,
         canary=canary,
         tokenizer=tokenizer,
-        codec=codec,
-        device=device,  # type: ignore[arg-type]
+        codec=codec or (codec_of(release, settings) if canary else None),
+        device=settings.device,
         strict=strict,
         workers=workers,
     )
@@ -75,11 +77,7 @@ def print_report(report: "Report") -> None:
             total += report.counts[check]
         if rows:
             print_table(title, ("Check", "Clip", "Finding"), rows)
-        totals.append(_counted(total, title.lower()))
+        totals.append(counted(total, title.lower().removesuffix("s")))
     verdict = "passed" if report.ok else "FAILED" if report.errors else "FAILED under --strict"
-    checked = f"{_counted(report.clips, 'clips')}; checked: {', '.join(report.stages)}"
+    checked = f"{counted(report.clips, 'clip')}; checked: {', '.join(report.stages)}"
     print(printable(f"{report.release} {verdict}: {totals[1]}, {totals[0]} ({checked})."))
-
-
-def _counted(count: int, plural: str) -> str:
-    return f"{count:,} {plural.removesuffix('s') if count == 1 else plural}"

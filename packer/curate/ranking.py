@@ -10,6 +10,7 @@ import psutil
 from packer.curate.table import ScoreTable, read_scores
 from packer.errors import DataError, UsageError
 from packer.hardware import usable_cores
+from packer.output import check_parents
 from packer.progress import progress
 from packer.scores.ranks import Distribution, fit, load_ranks, save_ranks
 from packer.sources import Input
@@ -26,6 +27,7 @@ class Ranking(NamedTuple):
 
 def rank(source: Input, out: Path, columns: Sequence[str] = ()) -> Ranking:
     """Rank every score and measurement of the input, and the other `columns` named, and save the table."""
+    check_parents(out)
     if out.exists():
         try:
             load_ranks(out)

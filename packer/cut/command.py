@@ -77,7 +77,10 @@ def cut(
                     cuts.rejections.append(Rejection(clip.id, str(error)))
                 else:
                     rows = _write_clips(clip, corpus.columns(clip), recording, division, folder)
-                    manifest.writelines(msgspec.json.encode(row) + b"\n" for row in rows)
+                    with progress("Writing", len(division.pieces)) as wrote:
+                        for row in rows:
+                            manifest.write(msgspec.json.encode(row) + b"\n")
+                            wrote(1)
                     cuts.accounts.append(_account(clip, recording, division))
             advance(1)
         if not cuts.accounts:

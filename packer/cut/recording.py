@@ -11,6 +11,7 @@ from packer import audio
 from packer.audio import Audio, Resampler
 from packer.audio.spool import SpoolWriter
 from packer.errors import ClipError
+from packer.progress import progress
 from packer.sources import Clip
 from packer.sources.model import mismatch
 from packer.timebase import SPEECH_RATE, to_seconds
@@ -29,8 +30,9 @@ class Recording:
         self._source = clip.audio.read() if clip.audio.member else Path(clip.audio.path)
         self.samples = 0  # at the recording's own rate
         resampler = Resampler(SPEECH_RATE, 1)
-        with closing(SpoolWriter(scratch)) as spool:
+        with closing(SpoolWriter(scratch)) as spool, progress("Decoding", None, "s of audio") as advance:
             for block in audio.stream(self._source, _MAX_RECORDING_S):
+                advance((self.samples + len(block.samples)) // block.rate - self.samples // block.rate)
                 self.samples += len(block.samples)
                 self.rate = block.rate
                 spool.append(resampler.feed(block))

@@ -9,7 +9,7 @@ from typing import Literal, NamedTuple
 from packer.errors import UsageError
 from packer.export import humanness, moss
 from packer.files import atomic_write
-from packer.output import output_folder
+from packer.output import check_parents, output_folder
 from packer.records import CodecSpec, Split
 from packer.release import Release
 from packer.training import PromptStyle
@@ -38,19 +38,22 @@ def export(
     notes = _check_codec(release.manifest.codec, format)
     clips = _clips_by_split(release, split)
     if format == "humanness":
+        if out.suffix.lower() == ".jsonl":
+            raise UsageError(f"--out {out} names a file, but a humanness export is a folder.")
         if style != PromptStyle():
             raise UsageError(
                 "--dialect, --text, --reference-share and --seed are for moss-jsonl. "
                 "With humanness, LAION's packing code chooses the prompt."
             )
-        with output_folder(out, "export", [release.path]) as folder:
+        with output_folder(out, "export --format humanness", [release.path]) as folder:
             notes += humanness.write_tuning_release(folder, release, list(clips))
     else:
         notes += _export_moss(release, out, list(clips), style)
     return Exported(clips, notes)
 
 
-def check_outside(release: Release, out: Path) -> None:
+def check_out_file(release: Release, out: Path) -> None:
+    check_parents(out)
     if out.resolve().is_relative_to(release.path.resolve()):
         raise UsageError(f"--out {out} is inside the release. Choose a place outside it.")
 
@@ -64,10 +67,10 @@ def _export_moss(release: Release, out: Path, splits: Sequence[Split], style: Pr
                 moss.write_jsonl(files.enter_context(atomic_write(path.resolve())), release, split, style)
 
     if out.suffix.lower() != ".jsonl":
-        with output_folder(out, "export", [release.path]) as folder:
+        with output_folder(out, "export --format moss-jsonl", [release.path]) as folder:
             write([folder / f"{split}.jsonl" for split in splits])
         return [moss.TRAINER_NOTE]
-    check_outside(release, out)
+    check_out_file(release, out)
     paths = [out, *(out.with_suffix(f".{split}{out.suffix}") for split in splits[1:])]
     for path in paths:
         if path.exists() and not (path.is_file() and (not path.stat().st_size or moss.is_export(path))):

@@ -6,7 +6,7 @@ from packer import audio
 from packer.audio.writing import check_suffix
 from packer.codec import decoder_for
 from packer.errors import DataError, UsageError
-from packer.export.exporting import check_outside
+from packer.export.exporting import check_out_file
 from packer.hardware import DeviceChoice, place
 from packer.release import Release
 
@@ -22,7 +22,7 @@ def decode_clip(
     """Without the padding of its last frame. `codec` is the folder of a custom checkpoint."""
     example, spec = release[clip_id], release.manifest.codec
     check_suffix(out)
-    check_outside(release, out)
+    check_out_file(release, out)
     if out.exists() and not (overwrite and out.is_file()):
         raise UsageError(f"--out {out} exists. Name a new file{', or pass --overwrite' * out.is_file()}.")
     if example.codes.min() < 0 or example.codes.max() >= spec.codebook_size:

@@ -13,13 +13,14 @@ from numpy.typing import NDArray
 from packer.audit.grammar import GrammarError, parse_instruction
 from packer.errors import ClipError, DataError
 from packer.languages import language_name
+from packer.output import counted
 from packer.processes import process_map
 from packer.progress import progress
 from packer.records import CODEBOOKS, Codes
 from packer.release import Example, Release
 from packer.release.format import SidecarHead, sidecar_shard_of
 from packer.release.heads import read_head
-from packer.report.pages import counted, write_data
+from packer.report.pages import write_data
 from packer.report.script import ScriptLine, Span, script_lines
 
 CHUNK_CLIPS = 256  # in one data file, which the page loads when it first shows one of them

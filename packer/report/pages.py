@@ -11,11 +11,12 @@ import msgspec
 from isal import igzip
 
 from packer.languages import language_name
+from packer.output import counted
 from packer.version import VERSION
 
 FILES = "report-files"  # the one folder beside the pages
-MARKER = ".packer-report"  # a folder that holds it is ours to replace, and its audio is never read as input
 
+_MARKER = ".packer-report"  # the audio in a folder that holds it is never read as input
 _STATIC = Path(__file__).parent / "static"
 
 
@@ -27,7 +28,7 @@ def write_page(path: Path, template: str, **context: object) -> None:
         return f"{FILES}/{name}"
 
     (path.parent / FILES).mkdir(exist_ok=True)
-    (path.parent / FILES / MARKER).touch()
+    (path.parent / FILES / _MARKER).touch()
     page = _TEMPLATES.get_template(template).render(static=static, version=VERSION, **context)
     path.write_text(page, encoding="utf-8")
 
@@ -38,10 +39,6 @@ def write_data(folder: Path, name: str, value: object) -> None:
     path = folder / FILES / "data" / f"{name}.js"
     path.parent.mkdir(parents=True, exist_ok=True)
     path.write_bytes(b'data.packed.set("%b", "%b");\n' % (name.encode(), packed))
-
-
-def counted(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
 def _length(seconds: float) -> str:

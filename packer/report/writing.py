@@ -6,12 +6,12 @@ from pathlib import Path
 import pyarrow as pa
 
 from packer.audit import Report, verify
+from packer.output import output_folder
 from packer.release import Release
 from packer.release.format import EXCLUDED
 from packer.release.totals import coverage_by
 from packer.report import overview
 from packer.report.clips import CHUNK_CLIPS, Survey, write_clips
-from packer.report.folder import report_folder
 from packer.report.pages import write_data, write_page
 from packer.report.sample import Listening, Sample, write_sample
 
@@ -40,7 +40,7 @@ def write_report(release_path: Path, out: Path, listening: Listening, audit: boo
     release = Release(release_path)
     if audit is None:
         audit = sum(shard.size for shard in release.manifest.shards) <= AUDITED_BYTES
-    with report_folder(out) as folder:
+    with output_folder(out, "report") as folder:
         sample = write_sample(release, folder, listening)  # first, as it is what wrong options can stop
         findings = verify(release_path) if audit else None
         survey = write_clips(release, folder)

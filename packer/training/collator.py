@@ -74,13 +74,14 @@ class Collator:
         check_choice("padding_side", padding_side, PaddingSide)
 
     def __call__(self, examples: Sequence[Item]) -> dict[str, "Tensor"]:
-        rows = [self.rows(example) for example in examples]
+        rows = [self.rows(example) for example in _checked_batch(examples)]
         return self._batch(rows, self.padding_side, [labels_of(example, self.ids) for example in rows])
 
     def for_generation(self, examples: Sequence[Item]) -> dict[str, "Tensor"]:
         """The prompts alone, padded on the left: `input_ids` and `attention_mask`."""
         rows = [
-            self._pack(example, lambda prompt, _: self.layouts.generation(prompt)) for example in examples
+            self._pack(example, lambda prompt, _: self.layouts.generation(prompt))
+            for example in _checked_batch(examples)
         ]
         return self._batch(rows, "left")
 
@@ -110,7 +111,7 @@ class Collator:
     def _batch(self, rows: list[Rows], side: PaddingSide, labels: Sequence[Rows] = ()) -> dict[str, "Tensor"]:
         import torch
 
-        shape = len(rows), max(map(len, rows), default=0)
+        shape = len(rows), max(map(len, rows))
         mask = np.arange(shape[1]) < np.array([len(example) for example in rows], int)[:, None]
         mask = mask[:, ::-1].copy() if side == "left" else mask
         inputs = np.full((*shape, CHANNELS), self.ids.audio_pad, np.int64)
@@ -121,6 +122,17 @@ class Collator:
             batch["labels"] = np.full_like(inputs, IGNORE)
             batch["labels"][mask] = np.concatenate(labels)
         return {name: torch.from_numpy(values) for name, values in batch.items()}
+
+
+def _checked_batch(examples: Sequence[Item]) -> Sequence[Item]:
+    if isinstance(examples, Example | Mapping):
+        raise UsageError(
+            "The collator takes a list: put one example or row in brackets. For several rows of `datasets`, "
+            "use `list(rows.select(...))`, since a slice gives columns."
+        )
+    if not len(examples):
+        raise UsageError("The collator was given no examples: the batch or the split is empty.")
+    return examples
 
 
 def _record_and_codes(example: Item) -> tuple[Mapping[str, Any], Any]:

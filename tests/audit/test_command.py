@@ -7,6 +7,7 @@ import pytest
 
 from packer.audit import ERRORS, WARNINGS, findings, verify
 from packer.errors import UsageError
+from packer.release import open_release
 from tests.support import EXAMPLES, ROOT, run_packer
 
 
@@ -78,3 +79,9 @@ def test_the_audit_loads_neither_torch_nor_the_code_that_it_checks(sound_release
 def test_the_manual_has_a_row_for_each_check():
     rows = re.findall(r"^\| `([a-z][a-z-]+)` \|", (ROOT / "docs/verifying.md").read_text(), re.MULTILINE)
     assert rows == [*ERRORS, *WARNINGS]
+
+
+def test_a_report_is_true_only_if_it_passes(release):
+    assert verify(open_release(release))
+    (release / "index.parquet").unlink()
+    assert not verify(release)

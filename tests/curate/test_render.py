@@ -12,13 +12,14 @@ from packer.curate.mining.joining import CEILING, join, limit, loudness
 from packer.curate.mining.mine import Options, mine
 from packer.curate.mining.rendering import MIXED_SPLITS
 from packer.curate.mining.rules import Rule
+from packer.curate.mining.splitting import Splitting
 from packer.curate.ranking import rank
 from packer.errors import ClipError, DataError, UsageError
 from packer.files import sha256_file
 from packer.sources import Input
 from packer.splits import SplitRule
 from tests.curate.planted import read_jsonl, write_jsonl
-from tests.support import TINY_CHECKPOINT, run_packer
+from tests.support import DATA, run_packer
 
 RISING = Rule(axis="Anger", max_step=0.5, lengths=(3,))
 HALVES = SplitRule(ratios=(50, 0, 50))
@@ -29,9 +30,9 @@ def tone(level, seconds=1.0, rate=16_000, channels=1):
     return audio.Audio(np.tile(wave.astype(np.float32)[:, None], channels), rate)
 
 
-def build(source, out, **settings):
-    packer.build(source, out=out, codec=TINY_CHECKPOINT, cache=out.parent / "cache", workers=1, **settings)
-    return packer.open_release(out)
+@pytest.fixture
+def built(build):
+    return lambda source, out, **settings: packer.open_release(build(source, out=out, **settings).path)
 
 
 def levels(path, starts_s):
@@ -93,16 +94,16 @@ def manifest(tmp_path):
     return write_jsonl(tmp_path / "clips.jsonl", rows)
 
 
-def test_rendered_chains_are_training_examples_in_their_clips_split(manifest, tmp_path):
+def test_rendered_chains_are_training_examples_in_their_clips_split(manifest, tmp_path, built):
     rank(Input(manifest), ranks := tmp_path / "ranks.json")
-    release = build(manifest, tmp_path / "release", ratios="50,0,50", ranks=ranks, cues="plain")
+    release = built(manifest, tmp_path / "release", ratios="50,0,50", ranks=ranks, cues="plain")
     assert release.lock.settings.score_statistics == f"ranks:{sha256_file(ranks)}"
     flags = ("--axis", "Anger", "--max-step", 0.5, "--length", 3, "--render", "--ratios", "50,0,50")
     printed = run_packer("mine", manifest, "--out", tmp_path / "out", *flags).stdout
     assert "Rendered 2 of 3 chains" in printed and MIXED_SPLITS in printed
     rows = read_jsonl(tmp_path / "out/clips.jsonl")
 
-    chains = build(tmp_path / "out/clips.jsonl", tmp_path / "chains")  # under other ratios
+    chains = built(tmp_path / "out/clips.jsonl", tmp_path / "chains")  # under other ratios
     run_packer("verify", tmp_path / "chains", "--sources", tmp_path / "out/clips.jsonl")
     assert [row["split"] for row in rows] == ["train", "test"]
     for row in rows:
@@ -119,8 +120,8 @@ def test_rendered_chains_are_training_examples_in_their_clips_split(manifest, tm
 
     # A release keeps its own splits whatever the rule, and its clips go by id: take9, then take10.
     with pytest.raises(UsageError, match="--audio"):
-        mine(Input(release.path), tmp_path / "again", RISING, Options(render=SplitRule()))
-    mine(Input(release.path, tmp_path / "audio"), tmp_path / "again", RISING, Options(render=SplitRule()))
+        mine(Input(release.path), tmp_path / "again", RISING, Options(render=Splitting()))
+    mine(Input(release.path, tmp_path / "audio"), tmp_path / "again", RISING, Options(render=Splitting()))
     assert read_jsonl(tmp_path / "again/clips.jsonl") == rows
 
 
@@ -128,17 +129,44 @@ def test_given_splits_and_holdouts_win_over_the_seed(manifest, tmp_path):
     rows = read_jsonl(manifest)[:6]
     write_jsonl(manifest, rows[:3] + [row | {"split": "validation"} for row in rows[3:]])
     rule = SplitRule(ratios=HALVES.ratios, holdout=frozenset({f"set:{rows[0]['scenario']}"}))
-    mined = mine(Input(manifest), tmp_path / "out", RISING, Options(render=rule))
+    mined = mine(Input(manifest), tmp_path / "out", RISING, Options(render=Splitting(rule)))
     assert [card.rendering.split for card in mined.cards] == ["test", "validation"]
+
+
+def test_a_release_nearby_decides_the_splits(manifest, tmp_path, build):
+    def render(*flags, status=0):
+        rising = ("--axis", "Anger", "--max-step", 0.5, "--length", 3, "--render")
+        return run_packer("mine", manifest, "--out", "out", *rising, *flags, status=status, cwd=tmp_path)
+
+    def splits():
+        return [row["split"] for row in read_jsonl(tmp_path / "out/clips.jsonl")]
+
+    build(manifest, out=tmp_path / "halves", ratios="50,0,50")
+    assert "in halves" in render().stderr
+    assert splits() == ["train", "test"]
+    assert "would leak" in render("--ratios", "100,0,0", status=2).stderr
+
+    build(manifest, out=tmp_path / "held", ratios="0,100,0")
+    assert "in different splits" in render(status=2).stderr
+    render("--release", "held")
+    assert splits() == ["validation"] * 3
+
+
+def test_without_a_release_the_assumed_rule_is_named(manifest, tmp_path, capsys):
+    mine(Input(manifest), tmp_path / "out", RISING, Options(render=Splitting(HALVES)))
+    assert "--seed 20261011 --ratios 50,0,50" in capsys.readouterr().err
+    unrelated = Splitting(releases=[DATA / "format-1"], required=True)
+    with pytest.raises(UsageError, match="holds none"):
+        mine(Input(manifest), tmp_path / "out", RISING, Options(render=unrelated))
 
 
 def test_missing_audio_is_named(manifest, tmp_path):
     (tmp_path / "audio/take9.wav").unlink()
     with pytest.raises(DataError, match="'take9': the audio file"):
-        mine(Input(manifest), tmp_path / "out", RISING, Options(render=HALVES))
+        mine(Input(manifest), tmp_path / "out", RISING, Options(render=Splitting(HALVES)))
 
 
-def test_real_recordings_are_mined_on_measured_tempo(external_data, tmp_path):
+def test_real_recordings_are_mined_on_measured_tempo(external_data, tmp_path, built):
     speech = external_data / "data/speech"
     words = {}
     with (speech / "words.csv").open() as file:
@@ -151,9 +179,9 @@ def test_real_recordings_are_mined_on_measured_tempo(external_data, tmp_path):
             for row in csv.DictReader(file)
             if row["file"] in words
         ]
-    release = build(write_jsonl(tmp_path / "clips.jsonl", clips), tmp_path / "release")
+    release = built(write_jsonl(tmp_path / "clips.jsonl", clips), tmp_path / "release")
     rule = Rule("VN1", "tempo", max_step=0.4)
-    mined = mine(Input(release.path, speech), tmp_path / "out", rule, Options("free", render=SplitRule()))
+    mined = mine(Input(release.path, speech), tmp_path / "out", rule, Options("free", render=Splitting()))
     assert mined.rendered >= 2
     for card in mined.cards:
         assert card.chain.raw == sorted(

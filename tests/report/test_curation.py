@@ -10,9 +10,9 @@ from packer.curate.contours import find_contours
 from packer.curate.contrast import contrast
 from packer.curate.mining.mine import Options, mine
 from packer.curate.mining.rules import Rule
+from packer.curate.mining.splitting import Splitting
 from packer.sources import Input
 from packer.sources.folders import walk
-from packer.splits import SplitRule
 from tests.corpora import make_rows, sha256, write_jsonl
 from tests.report.support import MARKUP, fits_a_phone, visit, wait_until
 from tests.support import EXAMPLES
@@ -29,7 +29,7 @@ def ramp(tmp_path):
 
 
 def test_a_chain_card_tells_its_numbers_and_plays_from_a_clip(page, ramp, tmp_path):
-    (card,) = mine(ramp, tmp_path / "out", Rule("AB2", "Anger", "Relief"), Options(render=SplitRule())).cards
+    (card,) = mine(ramp, tmp_path / "out", Rule("AB2", "Anger", "Relief"), Options(render=Splitting())).cards
     visit(page, tmp_path / "out/index.html")
     expect(page.locator("main")).to_contain_text("0.90 means “above 90 % of the corpus”")
     expect(page.locator("#tiers tr", has_text="2 clips").locator("td")).to_have_text(["3", "3", *"–" * 11])

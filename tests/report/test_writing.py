@@ -16,7 +16,7 @@ from packer.report.clips import write_clips
 from packer.report.sample import Listening, choose_rows
 from packer.report.writing import write_report
 from packer.sources import Input
-from packer.sources.folders import walk
+from packer.sources.folders import is_recording, walk
 from tests.corpora import fingerprint, wav_bytes
 from tests.report.support import MARKUP, read_data
 from tests.support import EXAMPLES, TINY_CHECKPOINT, run_packer
@@ -115,7 +115,7 @@ def test_a_large_release_is_audited_only_on_request(release, tmp_path, monkeypat
 
 def test_a_new_report_replaces_only_its_own_files(report, release, tmp_path):
     out = shutil.copytree(report, tmp_path / "report")
-    assert list(walk(tmp_path)) == []  # its audio is no input
+    assert not any(map(is_recording, walk(tmp_path)))  # its audio is no input
     (out / "marks.jsonl").write_text("mine")
     before = fingerprint(out)
     with pytest.raises(UsageError):
@@ -124,10 +124,10 @@ def test_a_new_report_replaces_only_its_own_files(report, release, tmp_path):
     write_report(release, out, SILENT)
     assert (out / "marks.jsonl").read_text() == "mine" and not list(out.rglob("*.flac"))
 
-    (out / ".packer-report").unlink()
+    (out / ".packer-output.json").unlink()
     before = fingerprint(out)
     for taken in (out, out / "marks.jsonl"):
-        with pytest.raises(UsageError, match="is not a report"):
+        with pytest.raises(UsageError, match="was not written by `packer report`"):
             write_report(release, taken, SILENT)
     assert fingerprint(out) == before
 

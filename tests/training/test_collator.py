@@ -201,3 +201,9 @@ def test_the_example_script_learns_the_demo_release(mimi_release, tmp_path, monk
     train = runpy.run_path(str(EXAMPLES / "train_tiny.py"))["train"]
     losses = train(str(mimi_release.path), TOKENIZER, steps=18)
     assert losses[0] > np.log(2048) and np.mean(losses[-3:]) < 0.6 * np.mean(losses[:3])
+
+
+def test_what_is_no_batch_is_explained(release):
+    for batch, message in ((release[0], "in brackets"), ({"json": []}, "a slice"), ([], "no examples")):
+        with pytest.raises(UsageError, match=message):
+            Collator(TOKENIZER)(batch)

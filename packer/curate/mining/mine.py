@@ -15,6 +15,7 @@ from packer.curate.mining.grouping import Order, search_of, speakers_of
 from packer.curate.mining.results import AxisSummary, Card, Chain, Mined
 from packer.curate.mining.rules import LONGEST, TIERS, Axis, Course, Rows, Rule
 from packer.curate.mining.speakers import Speakers
+from packer.curate.mining.splitting import Splitting
 from packer.curate.pages.chains import write_chains_page
 from packer.curate.ranking import each_axis
 from packer.curate.table import ScoreTable, read_scores
@@ -23,7 +24,6 @@ from packer.output import output_folder, write_csv, write_jsonl
 from packer.scores.names import HEADS
 from packer.scores.ranks import Distribution, fit, load_ranks, percentiles, percentiles_in
 from packer.sources import Input
-from packer.splits import SplitRule
 
 CARDS = 500
 
@@ -37,7 +37,7 @@ class Options(Struct, frozen=True):
     overlapping: bool = False  # keep every chain, not only the best that share no clip
     limit: int | None = None
     compare: Path | None = None
-    render: SplitRule | None = None  # the rule by which `build` splits the clips; None renders nothing
+    render: Splitting | None = None  # None renders nothing
 
 
 def mine(source: Input, out: Path, rule: Rule, options: Options) -> Mined:
@@ -183,10 +183,10 @@ def _compare(
         card.survival = survival
 
 
-def _render(mined: Mined, found: _Found, source: Input, splits: SplitRule, folder: Path) -> None:
+def _render(mined: Mined, found: _Found, source: Input, splitting: Splitting, folder: Path) -> None:
     from packer.curate.mining.rendering import render  # SciPy's filters take half a second to import
 
-    renderings, mined.not_rendered = render(list(found), source, splits, folder)
+    renderings, mined.not_rendered = render(list(found), source, splitting, folder)
     mined.rendered = len(renderings)
     for card in mined.cards:
         card.rendering = renderings.get(card.chain.id)

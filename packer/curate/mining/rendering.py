@@ -13,6 +13,7 @@ from packer import audio
 from packer.curate.entries import read_entries
 from packer.curate.mining.joining import join
 from packer.curate.mining.results import Chain, Rendering
+from packer.curate.mining.splitting import Splitting, splits_of
 from packer.errors import ClipError, DataError
 from packer.instruction import fit_to_duration
 from packer.output import write_jsonl
@@ -22,7 +23,6 @@ from packer.records import Event, Notes, Scores, Sentence, Split, Word
 from packer.release.folder import is_release
 from packer.release.recordings import with_recordings
 from packer.sources import Clip, Input, open_corpus
-from packer.splits import SplitRule
 from packer.timebase import to_seconds
 
 Timed = TypeVar("Timed", Word, Event, Sentence)
@@ -44,14 +44,15 @@ class _Task(NamedTuple):
 
 
 def render(
-    chains: Sequence[Chain], source: Input, rule: SplitRule, folder: Path
+    chains: Sequence[Chain], source: Input, splitting: Splitting, folder: Path
 ) -> tuple[dict[str, Rendering], dict[str, str]]:
     """Writes `audio/` and `clips.jsonl`. By chain id: those rendered, and why the others were not."""
     pieces = _pieces(source, {clip for chain in chains for clip in chain.clips})
+    split_of = splits_of([piece.clip for piece in pieces.values()], splitting)
     tasks, left_out = [], {}
     for chain in chains:
         own = [pieces[clip] for clip in chain.clips]
-        splits = {piece.clip.split or rule.split_of(piece.clip.group) for piece in own}
+        splits = {split_of[clip] for clip in chain.clips}
         if len(splits) > 1:
             left_out[chain.id] = MIXED_SPLITS
         elif len({piece.clip.language for piece in own}) > 1:

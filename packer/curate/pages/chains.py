@@ -9,7 +9,8 @@ import numpy as np
 
 from packer.curate.mining.results import Card, Chain, Mined
 from packer.curate.mining.rules import TIERS, tiers_reached
-from packer.report.pages import counted, write_page
+from packer.output import counted
+from packer.report.pages import write_page
 from packer.scores.ranks import MOSTLY_TIES
 
 
