@@ -78,6 +78,7 @@ def inputs(tmp_path_factory):
     shutil.copytree(DATA / "packing/tokenizer", folder / "path/to/model")
     (folder / "recordings").mkdir()
     given = sorted(read_jsonl(EXAMPLES / "clips.jsonl"), key=lambda row: row["id"])
+    write_jsonl(folder / "examples/clips.jsonl", given[:4])  # Mimi is slow
     clips = []
     for number, row in enumerate(row for row in given if row["language"] == "de"):
         path = Path(shutil.copy(EXAMPLES / row["audio"], folder / "recordings"))
@@ -132,7 +133,7 @@ def test_the_examples_run(page, scratch, monkeypatch):
     examples = list(examples_in(page))
     code = "\n".join(text for _, _, text in examples)
     # Random weights would fail the canary, which listens to what it decodes.
-    packer.build("clips.csv", codec="mimi" if "--canary" in code else None)
+    packer.build("clips.csv", **({"codec": "mimi", "limit": 2} if "--canary" in code else {}))
     if "packer init" in code:
         (scratch / "clips.csv").unlink()
     names = {"clips": [np.zeros((24_000, 1), np.float32)]}
