@@ -14,7 +14,7 @@ import msgspec
 from packer.errors import UsageError
 from packer.files import atomic_write
 
-_MARK = ".packer-output.json"
+OUTPUT_MARK = ".packer-output.json"
 _STAGING = ".partial-"
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r", "\n")
 
@@ -51,7 +51,7 @@ def output_folder(out: Path, command: str, sources: Iterable[Path | None] = ()) 
         _publish(staging, out, command, earlier)
     except BaseException:
         if fresh:
-            (out / _MARK).unlink()
+            (out / OUTPUT_MARK).unlink()
         raise
     finally:
         shutil.rmtree(staging)
@@ -68,7 +68,7 @@ def _earlier_files(out: Path, command: str) -> dict[str, Path]:
     if not out.exists() or (out.is_dir() and not any(out.iterdir())):
         return {}
     try:
-        mark = msgspec.json.decode((out / _MARK).read_bytes(), type=_Mark)
+        mark = msgspec.json.decode((out / OUTPUT_MARK).read_bytes(), type=_Mark)
     except (FileNotFoundError, NotADirectoryError, msgspec.DecodeError):
         mark = None
     if mark is None or mark.command != command:
@@ -94,7 +94,7 @@ def _publish(staging: Path, out: Path, command: str, earlier: dict[str, Path]) -
 
 
 def _write_mark(out: Path, command: str, names: Iterable[str]) -> None:
-    with atomic_write(out / _MARK) as file:
+    with atomic_write(out / OUTPUT_MARK) as file:
         file.write(msgspec.json.encode(_Mark(command, sorted(names))))
 
 

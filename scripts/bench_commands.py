@@ -49,7 +49,8 @@ PROGRAMS = {
     "packer.build, cached": f"import packer; packer.build('rows.jsonl', codec={str(CODEC)!r})",
     "packer.verify": "import packer; packer.verify('release')",
     "open_release, read all": f"{OPEN}; list(release)",
-    "sample and collate all": f"{COLLATOR}\nfor batch in packer.TokenBudgetSampler(collator.lengths(release), 100_000):"
+    "sample and collate all": f"{COLLATOR}\nlengths = collator.lengths(release)"
+    "\nfor batch in packer.TokenBudgetSampler(lengths, 100_000):"
     "\n    collator([release[position] for position in batch])",
 }
 

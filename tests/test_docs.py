@@ -136,7 +136,7 @@ def test_the_examples_run(page, scratch, monkeypatch):
     packer.build("clips.csv", **({"codec": "mimi", "limit": 2} if "--canary" in code else {}))
     if "packer init" in code:
         (scratch / "clips.csv").unlink()
-    names = {"clips": [np.zeros((24_000, 1), np.float32)]}
+    names = {}
     for line, language, text in examples:
         try:
             if language == "python":

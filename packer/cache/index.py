@@ -84,7 +84,7 @@ class Cache:
     def read(self, keys: Iterable[Key]) -> Iterator[bytes | None]:
         with PackReader() as reader:
             for batch in batched(keys, _LOOKUP_BATCH):
-                yield from (location and reader.read(location) for location in self.locate(batch))
+                yield from (reader.read(at) if at else None for at in self.locate(batch))
 
     def mark_used(self) -> None:
         """Date the packs that were looked up, so that `prune` spares them."""

@@ -28,7 +28,7 @@ File = Path | None
 # Every default is None, so that packer.toml can speak. `packer.settings` has the real ones.
 def build(
     input: Annotated[
-        File, Argument(metavar="[INPUT]", help="A manifest, or a folder of recordings or TARs.")
+        File, Argument(metavar="INPUT", help="A manifest, or a folder of recordings or TARs.")
     ] = None,
     config: ConfigOption = None,
     audio: Annotated[File, _input("Folder or TARs in which to find audio by sha256.", "PATH")] = None,

@@ -8,7 +8,7 @@ from packer.cli.options import ConfigOption
 def fetch(
     models: Annotated[
         list[str] | None,
-        Argument(metavar="[MODEL]...", help="moss-v2, mimi or parakeet. Default: the codec and parakeet."),
+        Argument(metavar="MODEL", help="moss-v2, mimi or parakeet. Default: the codec and parakeet."),
     ] = None,
     codec: Annotated[str | None, Option(metavar="NAME", help="The codec that you will build with.")] = None,
     config: ConfigOption = None,

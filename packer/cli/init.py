@@ -6,7 +6,7 @@ from typer import Argument
 
 def init(
     audio_dir: Annotated[
-        Path | None, Argument(metavar="[AUDIO_DIR]", help="Recordings to list in clips.csv.")
+        Path | None, Argument(metavar="AUDIO_DIR", help="Recordings to list in clips.csv.")
     ] = None,
 ) -> None:
     """Write a packer.toml and a clips.csv to fill in. Overwrites nothing."""

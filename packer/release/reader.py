@@ -210,7 +210,11 @@ class Release:
         return self.index(["sidecar_offset", "sidecar_size", "sidecar_xxh3"])
 
     def _row(self, clip: str | int) -> int:
-        return self.position(clip) if isinstance(clip, str) else range(len(self))[clip]
+        if isinstance(clip, str):
+            return self.position(clip)
+        if not -len(self) <= clip < len(self):
+            raise IndexError(f"position {clip} is outside a release of {len(self)} clips; an id is a str")
+        return clip % len(self)
 
     def _read(self, shard: str, offset: int, size: int) -> bytes:
         try:
@@ -238,6 +242,9 @@ class SplitView(Sequence[Example]):
 
     def __len__(self) -> int:
         return len(self.positions)
+
+    def __repr__(self) -> str:
+        return f"<{len(self)} examples of {self.release.path}>"
 
     @overload
     def __getitem__(self, index: int) -> Example: ...

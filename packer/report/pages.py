@@ -16,7 +16,6 @@ from packer.version import VERSION
 
 FILES = "report-files"  # the one folder beside the pages
 
-_MARKER = ".packer-report"  # the audio in a folder that holds it is never read as input
 _STATIC = Path(__file__).parent / "static"
 
 
@@ -28,7 +27,6 @@ def write_page(path: Path, template: str, **context: object) -> None:
         return f"{FILES}/{name}"
 
     (path.parent / FILES).mkdir(exist_ok=True)
-    (path.parent / FILES / _MARKER).touch()
     page = _TEMPLATES.get_template(template).render(static=static, version=VERSION, **context)
     path.write_text(page, encoding="utf-8")
 

@@ -5,6 +5,8 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from packer import audio
+from packer.output import OUTPUT_MARK
+from packer.progress import note
 
 # A file with one of these endings is a recording even if it does not decode: that must be reported.
 _AUDIO = {".aac", ".aif", ".aiff", ".flac", ".m4a", ".mp3", ".mp4", ".oga", ".ogg", ".opus", ".wav", ".webm"}
@@ -14,7 +16,7 @@ NOT_AUDIO = {
     *(".cue", ".m3u", ".m3u8", ".gz", ".safetensors", ".tar", ".zip"),
 }
 # Folders that packer wrote are not input when they are met inside another folder.
-_OUR_OUTPUT = ("export-lock.json", ".packer-report")
+_OUR_OUTPUT = ("export-lock.json", OUTPUT_MARK)
 
 
 def is_hidden(name: str) -> bool:
@@ -32,6 +34,7 @@ def walk(folder: Path, _above: tuple[Path, ...] = ()) -> Iterator[Path]:
         return
     entries = sorted(os.scandir(folder), key=lambda entry: entry.name)
     if _above and any(entry.name in _OUR_OUTPUT for entry in entries):
+        note(f"Skipping {folder}, which packer wrote. To use it, give it as the input.")
         return
     for entry in entries:
         if is_hidden(entry.name):

@@ -49,7 +49,7 @@ def test_standalone_and_inline_bursts():
 def test_overlapping_events_make_a_group_that_absorbs_no_gap():
     assert script(events=[(0.1, 1.0, "A."), (0.8, 1.5, "B."), (1.5, 2.9, "C.")]) == [
         "[0.10 seconds pause]",
-        '(overlapping non-speech vocal events; 1.40 seconds duration) '
+        "(overlapping non-speech vocal events; 1.40 seconds duration) "
         '("A.", 0.90 seconds) ("B.", 0.70 seconds)',
         '("C.", 1.40 seconds)',
         "[0.10 seconds pause]",
