@@ -13,6 +13,7 @@ import msgspec
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
+import yaml
 from xxhash import xxh3_64_hexdigest
 
 from packer.instruction import render_instruction, render_script, sentences_of, timeline
@@ -158,7 +159,13 @@ def reseal_files(folder):
             content = (folder / name).read_bytes()
             entry.update(size=len(content), sha256=hashlib.sha256(content).hexdigest())
         card = folder / fmt.CARD
-        card.write_text(card.read_text().replace(before, digest(manifest)))
+        _, header, prose = card.read_text().replace(before, digest(manifest)).split("---\n", 2)
+        header = yaml.safe_load(header)
+        for config, kind in zip(header["dataset_info"], ("data", "sidecars"), strict=True):
+            for split in config["splits"]:
+                own = (s for s in manifest["shards"] if s["path"].startswith(f"{kind}/{split['name']}/"))
+                split["num_bytes"] = sum(shard["size"] for shard in own)
+        card.write_text(f"---\n{yaml.safe_dump(header, sort_keys=False)}---\n{prose}")
 
     edit_json(folder / fmt.MANIFEST, change)
 

@@ -64,7 +64,7 @@ def test_the_matrix_plays_the_median_pair_one_take_at_a_time(page, tmp_path, by_
         row |= {"audio": None, "sha256": sha256(recordings[n].read_bytes())} if by_hash else {}
     manifest = write_jsonl(tmp_path / "input/takes.jsonl", rows)
     contrast(Input(manifest, tmp_path / "input/audio" if by_hash else None), tmp_path / "out")
-    assert not [path for path in walk(tmp_path / "out") if path.suffix == ".flac"]
+    assert not [path for path in walk(tmp_path) if path.suffix == ".flac"]
 
     visit(page, tmp_path / "out/index.html")
     expect(page.locator(".verdict .tag")).to_have_text(["contained", "thin"])
