@@ -129,3 +129,8 @@ def test_a_hole_or_a_cut_is_never_passed_over(container, codec):
     for broken in damaged if container == "mp3" else [*damaged, data[: 3 * fifth]]:
         with pytest.raises(ClipError):
             audio.decode(broken)
+
+
+def test_a_sound_flac_in_which_ffmpeg_sees_a_false_frame_is_whole():
+    expected, _ = soundfile.read(DATA / "false-sync.flac", dtype="float32", always_2d=True)
+    np.testing.assert_array_equal(audio.decode(DATA / "false-sync.flac").samples, expected)

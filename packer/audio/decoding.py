@@ -80,9 +80,10 @@ def _frames(container: InputContainer, mp3_frames: int | None) -> Iterator[av.Au
     if track.codec_context is None:
         raise ClipError("FFmpeg has no decoder for this file's audio")
     packets = container.demux(track)
-    is_mp3 = container.format.name == "mp3"
+    kind = container.format.name
+    counted = kind == "flac" and bool(track.duration)
     samples = 0
-    for frame in _mp3_frames(packets, mp3_frames) if is_mp3 else _timed_frames(packets):
+    for frame in _mp3_frames(packets, mp3_frames) if kind == "mp3" else _timed_frames(packets, counted):
         samples += frame.samples
         yield frame
     if not samples:
@@ -105,13 +106,19 @@ def _stated_seconds(container: InputContainer) -> float:
     return 0.0
 
 
-def _timed_frames(packets: Iterator["av.Packet[Any]"]) -> Iterator[av.AudioFrame]:
-    """A demuxer skips a damaged stretch in silence, but the times of the frames show it."""
+def _timed_frames(packets: Iterator["av.Packet[Any]"], counted: bool) -> Iterator[av.AudioFrame]:
+    """A demuxer skips a damaged stretch in silence, but the times of the frames show it.
+
+    Where the exact length is `counted` afterwards, a bad packet is no proof of loss: FFmpeg finds one in
+    a few sound FLAC files.
+    """
     end_s = None
     for packet in packets:
         try:
             frames = packet.decode()
         except av.InvalidDataError:
+            if counted:
+                continue
             raise ClipError(f"the audio is damaged after {end_s or 0:.2f} s") from None
         for frame in frames:
             if (start_s := frame.time) is not None:
