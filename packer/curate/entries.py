@@ -82,7 +82,7 @@ def _listed(source: Input) -> Iterator[Entry]:
     for record in read_records(source.path):
         head = record.head
         clip_id = head.id or head.path_id or head.sha256 or head.origin
-        yield Entry(clip_id, head, record.notes, members_of(record.source))
+        yield Entry(clip_id, head, record.notes, record.members)
 
 
 def _joined(source: Input) -> Iterator[Entry]:
@@ -119,7 +119,7 @@ def _released(source: Input) -> Iterator[Entry]:
         given = {name: value for r in records for name, value in asdict(r.notes).items() if value is not None}
         notes = replace(Notes(**given), words=sidecar.words, events=sidecar.events)
         head.fault = records[-1].head.fault
-        yield Entry(row["id"], head, notes, members_of(records[-1].source), sidecar.measurements)
+        yield Entry(row["id"], head, notes, records[-1].members, sidecar.measurements)
 
 
 def _natural(text: str) -> list[str | tuple[int, str]]:

@@ -3,15 +3,16 @@
 import hashlib
 import re
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
-from functools import cache
+from functools import cache, partial
+from itertools import chain
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import msgspec
 
-from packer.align import load_aligner
+from packer.align import Aligner, load_aligner
 from packer.cut.dividing import Division, divide
 from packer.cut.pieces import LeftOut, notes_of
 from packer.cut.plan import Lengths
@@ -19,13 +20,15 @@ from packer.cut.recording import Recording, write_lossless
 from packer.errors import ClipError, DataError
 from packer.hardware import DeviceChoice, PrecisionChoice, place
 from packer.output import output_folder, write_jsonl
+from packer.processes import batched, process_map
 from packer.progress import progress
-from packer.records import Rejection
+from packer.records import Notes, Rejection
 from packer.sources import Clip, Input, open_corpus
 from packer.sources.columns import is_known
 from packer.timebase import to_seconds
 
 _LISTED_REJECTIONS = 20
+_BATCH_CLIPS, _BATCH_BYTES = 64, 4 << 20
 
 
 @dataclass(frozen=True)
@@ -39,6 +42,15 @@ class Account:
     clips: int
     kept_s: float
     left_out: list[LeftOut]
+
+
+class _Task(NamedTuple):
+    clip: Clip
+    notes: Notes
+    columns: dict[str, Any]  # the user's own, which each piece keeps
+
+
+_Result = tuple[Account, list[bytes]] | Rejection  # with the lines of the manifest
 
 
 @dataclass(frozen=True)
@@ -59,29 +71,34 @@ def cut(
     precision: PrecisionChoice = "auto",
 ) -> Cuts:
     """Cut every recording of the input. One that cannot be cut is listed, and costs the others nothing."""
-    aligner = cache(lambda: load_aligner(place(device, precision)))
+    load = partial(_load_aligner, device, precision)
     cuts = Cuts(out / "clips.jsonl")
     with (
         output_folder(out, "cut", [source.path, source.audio, source.annotations]) as folder,
-        open_corpus(source) as corpus,
+        process_map() as mapper,
+        open_corpus(source, mapper) as corpus,
         (folder / cuts.manifest.name).open("wb") as manifest,
         progress("Cutting", len(corpus.clips), "recordings") as advance,
     ):
         cuts.rejections.extend([*corpus.rejections, *corpus.duplicate_ids])
-        for clip in sorted(corpus.clips, key=lambda clip: clip.id):
-            with tempfile.TemporaryDirectory(dir=folder) as scratch:  # the system's may be in memory
+
+        def tasks(with_words: bool) -> Iterator[_Task]:
+            for clip in sorted(corpus.clips, key=lambda clip: clip.id):
                 try:
-                    recording = Recording(clip, scratch)
-                    division = divide(clip, corpus.notes(clip), recording, lengths, aligner)
+                    if clip.has_words == with_words:
+                        yield _Task(clip, corpus.notes(clip), _users_columns(corpus.columns(clip)))
                 except ClipError as error:
                     cuts.rejections.append(Rejection(clip.id, str(error)))
-                else:
-                    rows = _write_clips(clip, corpus.columns(clip), recording, division, folder)
-                    with progress("Writing", len(division.pieces)) as wrote:
-                        for row in rows:
-                            manifest.write(msgspec.json.encode(row) + b"\n")
-                            wrote(1)
-                    cuts.accounts.append(_account(clip, recording, division))
+
+        # Recordings that have words need no model, and go to all cores. The model uses them all by itself.
+        batches = batched(tasks(True), _BATCH_CLIPS, lambda task: task.clip.audio.size, _BATCH_BYTES)
+        given = chain.from_iterable(mapper(partial(_cut_batch, folder, lengths, load), batches))
+        for result in chain(given, map(partial(_cut_one, folder, lengths, cache(load)), tasks(False))):
+            if isinstance(result, Rejection):
+                cuts.rejections.append(result)
+            else:
+                cuts.accounts.append(result[0])
+                manifest.writelines(result[1])
             advance(1)
         if not cuts.accounts:
             raise DataError(f"No recording could be cut, so nothing was written.\n{cuts.first_rejections()}")
@@ -90,16 +107,40 @@ def cut(
     return cuts
 
 
+def _load_aligner(device: DeviceChoice, precision: PrecisionChoice) -> Aligner:
+    return load_aligner(place(device, precision))
+
+
+def _users_columns(columns: dict[str, Any]) -> dict[str, Any]:
+    """Nested columns that we do not know may hold times, which would be wrong in a clip."""
+    return {name: v for name, v in columns.items() if not is_known(name) and not isinstance(v, dict | list)}
+
+
+def _cut_batch(
+    folder: Path, lengths: Lengths, aligner: Callable[[], Aligner], batch: list[_Task]
+) -> list[_Result]:
+    return [_cut_one(folder, lengths, aligner, task) for task in batch]
+
+
+def _cut_one(folder: Path, lengths: Lengths, aligner: Callable[[], Aligner], task: _Task) -> _Result:
+    with tempfile.TemporaryDirectory(dir=folder) as scratch:  # the system's may be in memory
+        try:
+            recording = Recording(task.clip, scratch)
+            division = divide(task.clip, task.notes, recording, lengths, aligner)
+        except ClipError as error:
+            return Rejection(task.clip.id, str(error))
+        rows = _write_clips(task.clip, task.columns, recording, division, folder)
+        return _account(task.clip, recording, division), [msgspec.json.encode(row) + b"\n" for row in rows]
+
+
 def _write_clips(
-    clip: Clip, columns: dict[str, Any], recording: Recording, division: Division, folder: Path
+    clip: Clip, users: dict[str, Any], recording: Recording, division: Division, folder: Path
 ) -> Iterator[dict[str, Any]]:
     """Writes each clip's audio, and yields its row of the manifest."""
     # An id is any text, and two may differ only in case: the hash keeps their folders apart.
     readable = re.sub(r"\W+", "-", clip.id).strip("-")[-40:]
     home = folder / "audio" / f"{readable}-{hashlib.sha256(clip.id.encode()).hexdigest()[:8]}".lstrip("-")
-    home.mkdir(parents=True)
-    # Nested columns that we do not know may hold times, which would be wrong in a clip.
-    users = {name: v for name, v in columns.items() if not is_known(name) and not isinstance(v, dict | list)}
+    home.mkdir(parents=True, exist_ok=True)  # a batch whose process died is run again
     excerpts = recording.excerpts(piece.samples for piece in division.pieces)
     for position, (piece, excerpt) in enumerate(zip(division.pieces, excerpts, strict=True)):
         row = {

@@ -5,6 +5,8 @@ from functools import lru_cache
 from pathlib import Path
 from typing import NamedTuple, TypeVar
 
+import numpy as np
+
 from packer.errors import DataError
 from packer.hardware import usable_cores
 from packer.processes import batched, process_map
@@ -15,6 +17,7 @@ from packer.release import Release, open_release
 Result = TypeVar("Result")
 
 _CLIPS, _FRAMES = 2000, 250_000  # at most, which is about 12 MB as JSON
+_SIDECAR_BYTES = 32 << 20  # compressed; large records take the most time, and must spread over the cores
 _WORTH_PROCESSES_BYTES = 16 << 20  # of shards; less is exported before a process has started
 _MEMORY_BYTES = 1400 << 20  # for all workers together
 _WORKER_BYTES, _WORKER_BYTES_A_CLIP = 140 << 20, 550  # measured; each worker opens the whole index
@@ -36,10 +39,13 @@ def map_runs(
     function: Callable[[Run], Result], release: Release, splits: Sequence[Split]
 ) -> Iterator[tuple[Run, Result]]:
     """In order, on several cores, with only a few results in memory."""
-    frames = release.index(["frames"])["frames"].to_pylist()
+    sizes = release.index(["frames", "sidecar_size"])
+    shares = np.maximum(
+        sizes["frames"].to_numpy() / _FRAMES, sizes["sidecar_size"].to_numpy() / _SIDECAR_BYTES
+    )
     runs: list[Run] = []
     for split in splits:
-        for rows in batched(release.split(split).positions, _CLIPS, frames.__getitem__, _FRAMES):
+        for rows in batched(release.split(split).positions, _CLIPS, shares.item, 1):
             positions = range(rows[0], rows[-1] + 1)
             runs.append(Run(release.path, release.index_sha256, len(runs), split, positions))
     clips = sum(len(run.positions) for run in runs)

@@ -67,7 +67,7 @@ def parse_record(text: bytes, origin: str, home: Home, opened: list[Path]) -> Re
     """
     record = Record(Head(origin), Notes(), text)
     try:
-        members = members_of(text)
+        members = record.members = members_of(text)
         record.source = msgspec.json.encode(members)
         paths = [h for h in column_layout(tuple(members)).paths if bytes(members[h])[:1] == b'"']
         if paths or not laion.fill(record, members):  # LAION's records never name a file

@@ -105,6 +105,7 @@ class Record(Struct):
     notes: Notes
     source: bytes  # the record as JSON, without the paths that it held
     proposed_events: tuple[Event, ...] | None = None  # used where no record of the clip gives events
+    members: dict[str, msgspec.Raw] = msgspec.field(default_factory=dict)  # of `source`, each still JSON
 
     def columns(self) -> dict[str, Any]:
         columns: dict[str, Any] = msgspec.json.decode(self.source)
