@@ -37,7 +37,7 @@ NOT_RUN = {
     "a cluster": r"^(sbatch|srun|ray) |--runner ray|--part slurm|scripts/slurm_build",
     "a GPU": r"--device cuda|scripts/check_gpu",
     "the Hub": r"^hf |^packer (publish|fetch)\b",
-    "a benchmark": r"scripts/bench_",
+    "a benchmark": r"scripts/(bench_|random_checkpoint)",
     "an environment of its own": r"^scripts/(demo|test)$|^\. \.venv/bin/activate$|^pip install ",
 }
 

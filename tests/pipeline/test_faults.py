@@ -7,6 +7,7 @@ import signal
 import subprocess
 import sys
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 import psutil
 import pytest
@@ -183,7 +184,8 @@ def test_a_source_that_changes_mid_build_is_rejected_and_poisons_nothing(scene, 
 
 def test_builds_at_once_on_one_folder(scene):
     scene.reset(warm=True)
-    for victim in [scene.start() for _ in range(3)]:
-        _, errors = victim.communicate(timeout=120)
-        assert victim.returncode == 0, errors
+    victims = [scene.start() for _ in range(3)]
+    with ThreadPoolExecutor(len(victims)) as threads:
+        outputs = list(threads.map(lambda victim: victim.communicate(timeout=120), victims))
+    assert [victim.returncode for victim in victims] == [0, 0, 0], outputs
     assert fingerprint(scene.out) == scene.after

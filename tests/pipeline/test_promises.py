@@ -238,3 +238,10 @@ def test_shards_written_to_a_disk_that_is_not_shared_replace_nothing(build, rows
     with pytest.raises(UsageError, match="must share"):
         build(save(rows), Elsewhere(), seed=1)
     assert fingerprint(tmp_path / "release") == before
+
+
+def test_a_clip_too_long_to_train_on_is_flagged_and_points_to_cut(build, rows, save, tmp_path):
+    (tmp_path / "in/audio/0.wav").write_bytes(wav_bytes(0, 121, 8000))
+    result = build(save(rows[:2]))
+    assert [open_release(result.path)[f"clip-{n}"].flags for n in range(2)] == [["too_long"], []]
+    assert "packer cut" in result.advice[0]

@@ -1,6 +1,6 @@
 """The `packer` command, made easy to interrupt: python -m tests.pipeline.victim MODE ARGUMENTS...
 
-`units`: work units of two clips, so that a small corpus has many.
+`units`: work units of two clips, so that a small corpus has many. It publishes once stdin is closed.
 `forking`: for each number on stdin, a build that is killed just before its Nth change to the file system.
 """
 
@@ -8,11 +8,12 @@ import io
 import os
 import signal
 import sys
+from functools import partial
 
 import packer.building  # noqa: F401 (imported once, before forking)
 from packer import processes
 from packer.cli import main
-from packer.pipeline import work
+from packer.pipeline import build, work
 
 CHANGES = {"os.rename", "os.link", "os.mkdir", "os.remove", "os.rmdir", "os.chmod", "fcntl.flock"}
 
@@ -36,6 +37,11 @@ def run_until(last):
         os._exit(0)
 
 
+def once_stdin_is_closed(function, *arguments):
+    sys.stdin.read()
+    return function(*arguments)
+
+
 if __name__ == "__main__":
     work._UNIT_CLIPS = 2
     if sys.argv.pop(1) == "forking":
@@ -47,4 +53,5 @@ if __name__ == "__main__":
             if os.waitpid(child, 0)[1]:
                 print("killed", flush=True)
     else:
+        build.publish = partial(once_stdin_is_closed, build.publish)
         main()
