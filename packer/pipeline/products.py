@@ -1,10 +1,14 @@
 """What the work on a clip leaves in the cache, and what decides each of those values."""
 
+from collections.abc import Sequence
+
 import msgspec
+import numpy as np
 from msgspec import Struct
+from numpy.typing import NDArray
 
 from packer import align, audio, codec, deflate, prosody
-from packer.cache import Key, key_of
+from packer.cache import Cache, Key, key_of
 from packer.models import pinned_models
 from packer.records import CodecSpec
 from packer.release.format import CaptionSource, Stack
@@ -65,6 +69,12 @@ class Keys:
 
     def track(self, clip: Clip) -> Key | None:
         return prosody.track_key(clip.sha256) if self._measure and not clip.is_described else None
+
+    def inferred(self, clips: Sequence[Clip], cache: Cache) -> NDArray[np.bool_]:
+        """For each clip, whether the cache holds all that it needs of a model."""
+        codes = [self.codes(clip) for clip in clips]
+        words = [self.words(clip) or key for clip, key in zip(clips, codes, strict=True)]
+        return cache.holds(codes) & cache.holds(words)
 
     def outcome(self, clip: Clip) -> Key:
         return key_of(self._outcome, clip.id, clip.sha256, clip.language, clip.records)

@@ -43,9 +43,7 @@ def choose_stack(
             "auto",
             stack.precision,
         ):
-            keys = keys_for(stack)
-            held = cache.holds([keys.codes(clip) for clip in clips])
-            held &= cache.holds([keys.words(clip) or keys.codes(clip) for clip in clips])
+            held = keys_for(stack).inferred(clips, cache)
             shortfalls[label] = (int((~held).sum()), stack)
     complete = [stack for missing, stack in shortfalls.values() if not missing]
     if published is not None and published in complete:

@@ -6,7 +6,7 @@ from itertools import islice
 
 import msgspec
 
-from packer.cache import Cache, Key
+from packer.cache import Cache, Key, PackReader
 from packer.pipeline.products import Keys, Outcome, text_key
 from packer.pipeline.runner import Runner
 from packer.pipeline.unit import ClipTask, Job, Product, Recording, Unit, UnitResult, run_unit_without_models
@@ -48,9 +48,7 @@ def pending_work(
     for_models: dict[str, list[Clip]] = {}
     others: dict[str, list[Clip]] = {}
     for batch in batched(clips, _LOOKUP_CLIPS):
-        codes, outcomes = [keys.codes(clip) for clip in batch], [keys.outcome(clip) for clip in batch]
-        inferred = cache.holds(codes)
-        inferred &= cache.holds([keys.words(clip) or key for clip, key in zip(batch, codes, strict=True)])
+        inferred, outcomes = keys.inferred(batch, cache), [keys.outcome(clip) for clip in batch]
         cache.holds([key for clip in batch if (key := keys.track(clip))])  # in use, though not read
         composed = cache.holds(outcomes) & cache.holds([text_key(key) for key in outcomes])
         for clip, has_inferred, has_composed in zip(batch, inferred, composed, strict=True):
@@ -84,10 +82,10 @@ def do_work(
 
 
 def read_outcomes(clips: list[Clip], keys: Keys, cache: Cache) -> Iterator[Outcome]:
-    for batch in batched(clips, _LOOKUP_CLIPS):
-        wanted = [keys.outcome(clip) for clip in batch]
-        cache.require(wanted)
-        yield from (_decode_outcome(value or b"") for value in cache.read(wanted))
+    with PackReader() as reader:
+        for batch in batched(clips, _LOOKUP_CLIPS):
+            for location in cache.require([keys.outcome(clip) for clip in batch]):
+                yield _decode_outcome(reader.read(location))
 
 
 def _counted(label: str, recordings: list[list[Clip]], results: Iterator[UnitResult]) -> Iterator[UnitResult]:

@@ -9,22 +9,21 @@ from isal import isal_zlib
 from packer.errors import ClipError
 from packer.limits import MAX_SIDECAR_BYTES
 from packer.release.format import SidecarHead
+from packer.release.members import END_OF_HEAD, GZIP_WBITS
 
-_END_OF_HEAD = b',"source":'  # inside a JSON string the quotes would be escaped
 _FIRST_READ = 4096  # bytes of gzip: enough for about 200 words
-_GZIP = 31
 
 _decode = msgspec.json.Decoder(SidecarHead).decode
 
 
 def read_head(shard: Path, offset: int, size: int) -> SidecarHead:
     """Only the start of the member is read, so its checksum is not checked. That is the audit's work."""
-    unpacker = isal_zlib.decompressobj(_GZIP)
+    unpacker = isal_zlib.decompressobj(GZIP_WBITS)
     text = b""
     try:
         for piece in _growing_pieces(shard, offset, size):
             text += unpacker.decompress(piece, MAX_SIDECAR_BYTES - len(text))
-            if (end := text.find(_END_OF_HEAD)) >= 0:
+            if (end := text.find(END_OF_HEAD)) >= 0:
                 return _decode(text[:end] + b"}")
             if len(text) == MAX_SIDECAR_BYTES:
                 break

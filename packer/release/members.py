@@ -16,9 +16,10 @@ from packer.release.format import SidecarHead
 
 CODES_DTYPE = np.dtype("<i2")
 FRAME_BYTES = CODEBOOKS * CODES_DTYPE.itemsize
+END_OF_HEAD = b',"source":'  # of a sidecar; inside a JSON string the quotes would be escaped
+GZIP_WBITS = 31
 
 _ANNOTATIONS, _COMMA, _END = map(deflate.piece, (b',"annotations":[', b",", b"]}"))
-_GZIP = 31
 
 
 @lru_cache(4096)
@@ -31,7 +32,7 @@ def npy_header(frames: int) -> bytes:
 
 
 def sidecar_opening(head: SidecarHead) -> deflate.Piece:
-    return deflate.piece(msgspec.json.encode(head).removesuffix(b"}") + b',"source":')
+    return deflate.piece(msgspec.json.encode(head).removesuffix(b"}") + END_OF_HEAD)
 
 
 def sidecar_member(opening: deflate.Piece, records: Sequence[deflate.Piece]) -> bytes:
@@ -43,7 +44,7 @@ def sidecar_member(opening: deflate.Piece, records: Sequence[deflate.Piece]) -> 
 
 def unpack_sidecar(member: bytes) -> bytes:
     """The sidecar's JSON, in bounded memory."""
-    unpacker = isal_zlib.decompressobj(_GZIP)
+    unpacker = isal_zlib.decompressobj(GZIP_WBITS)
     try:
         text = unpacker.decompress(member, MAX_SIDECAR_BYTES + 1)
     except isal_zlib.error as error:  # type: ignore[misc]
