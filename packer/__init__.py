@@ -3,12 +3,12 @@
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-from packer.errors import DataError, PackerError, UsageError
-from packer.version import VERSION as __version__
+from packer.core.errors import DataError, PackerError, UsageError
+from packer.core.package import VERSION as __version__
 
 if TYPE_CHECKING:
     from packer.audit import verify
-    from packer.building import build
+    from packer.pipeline.building import build
     from packer.release import Example, Release, open_release
     from packer.training import Collator, TokenBudgetSampler
 
@@ -27,7 +27,7 @@ __all__ = [
 ]
 
 _HOMES = {
-    "build": "building",
+    "build": "pipeline.building",
     "verify": "audit",
     "open_release": "release",
     "Example": "release",
@@ -35,9 +35,12 @@ _HOMES = {
     "Collator": "training",
     "TokenBudgetSampler": "training",
 }
+_MODULES = {"codec": "packer.models.codec", "hardware": "packer.core.hardware"}
 
 
 def __getattr__(name: str) -> object:
+    if name in _MODULES:
+        return import_module(_MODULES[name])
     if name not in _HOMES:
         raise AttributeError(f"module 'packer' has no attribute {name!r}")
     return getattr(import_module(f"packer.{_HOMES[name]}"), name)

@@ -1,10 +1,10 @@
-"""Word errors, timing and speed of packer's aligner, beside the stock FP32 call of transformers.
+"""Word errors, timing and speed of packer's recogniser, beside the stock FP32 call of transformers.
 
     python scripts/bench_align.py DATA            clip by clip, against stock
     python scripts/bench_align.py DATA --joined   long files joined from the clips, against clip by clip
 
 DATA holds clips.csv (file, language, transcript) and, for timing, words.csv (file, word, start, end).
-The first, third, fifth... clips are "held out": the aligner's constants were tuned on the others.
+The first, third, fifth... clips are "held out": the recogniser's constants were tuned on the others.
 """
 
 import argparse
@@ -20,14 +20,15 @@ from typing import NamedTuple
 import numpy as np
 from rapidfuzz.distance import Levenshtein
 
-from packer import audio, models
-from packer.align import Aligner, load_aligner
+from packer import audio
 from packer.cli.tables import print_table
-from packer.hardware import Placement, place
-from packer.records import Samples, Word
+from packer.core.hardware import Placement, place
+from packer.core.records import Samples, Word
+from packer.core.text import comparable_words, word_errors
+from packer.core.timebase import PAUSE_S, SPEECH_RATE, to_samples
+from packer.models import pinned
+from packer.models.asr import Recogniser, load_recogniser
 from packer.sources import timed
-from packer.timebase import PAUSE_S, SPEECH_RATE, to_samples
-from packer.wer import comparable_words, word_errors
 
 Heard = Sequence[Sequence[Word]]  # for each clip
 
@@ -112,7 +113,7 @@ def run_stock(references: Sequence[Reference], placement: Placement) -> tuple[He
     from transformers import AutoModelForTDT, AutoProcessor
 
     torch.set_num_threads(placement.threads)
-    folder = models.fetch("parakeet")
+    folder = pinned.fetch("parakeet")
     processor = AutoProcessor.from_pretrained(folder)
     model = AutoModelForTDT.from_pretrained(folder).to(placement.device)
 
@@ -128,10 +129,10 @@ def run_stock(references: Sequence[Reference], placement: Placement) -> tuple[He
     return list(map(recognise, references)), time.perf_counter() - started
 
 
-def run_ours(references: Sequence[Reference], aligner: Aligner) -> tuple[Heard, float]:
-    aligner.recognise([references[0].samples[: 10 * SPEECH_RATE]])  # warm-up
+def run_ours(references: Sequence[Reference], recogniser: Recogniser) -> tuple[Heard, float]:
+    recogniser.recognise([references[0].samples[: 10 * SPEECH_RATE]])  # warm-up
     started = time.perf_counter()
-    results = aligner.recognise([reference.samples for reference in references])
+    results = recogniser.recognise([reference.samples for reference in references])
     return [result.words for result in results], time.perf_counter() - started
 
 
@@ -151,7 +152,7 @@ def _seconds(references: Sequence[Reference]) -> float:
 def compare_with_stock(references: Sequence[Reference], placement: Placement) -> None:
     runs = {
         "stock": run_stock(references, placement),
-        "packer": run_ours(references, load_aligner(placement)),
+        "packer": run_ours(references, load_recogniser(placement)),
     }
     everything = range(len(references))
     parts = {"held out": everything[::2], "tuned on": everything[1::2], "all": everything}
@@ -171,8 +172,8 @@ def compare_with_stock(references: Sequence[Reference], placement: Placement) ->
 
 
 def compare_joined(references: Sequence[Reference], placement: Placement) -> None:
-    aligner = load_aligner(placement)
-    alone, _ = run_ours(references, aligner)
+    recogniser = load_recogniser(placement)
+    alone, _ = run_ours(references, recogniser)
     random = np.random.default_rng(0)
     held_out = range(0, len(references), 2)
     rounds = -int(-600 // _seconds(references))
@@ -187,7 +188,7 @@ def compare_joined(references: Sequence[Reference], placement: Placement) -> Non
     rows = []
     for name, (order, gap_s) in files.items():
         joined = [join([references[i] for i in order], gap_s)]
-        heard, wall_s = run_ours(joined, aligner)
+        heard, wall_s = run_ours(joined, recogniser)
         errors, words = count_errors(joined, heard)
         errors_alone, _ = count_errors([references[i] for i in order], [alone[i] for i in order])
         rates = 100 * errors / words, 100 * errors_alone / words

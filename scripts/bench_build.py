@@ -25,7 +25,7 @@ import psutil
 import soundfile
 
 from packer import audio
-from packer.processes import process_map
+from packer.core.processes import process_map
 from packer.scores.names import HEADS
 
 ROOT = Path(__file__).parent.parent

@@ -24,12 +24,14 @@ import psutil
 import torch
 from msgspec.structs import replace
 
-from packer import audio, codec, hardware
-from packer.codec.checkpoint import locate
-from packer.codec.config import MossConfig, PatchConfig
-from packer.hardware import Placement
-from packer.records import CODEBOOKS, Samples
-from packer.timebase import frame_count, to_samples
+from packer import audio
+from packer.core import hardware
+from packer.core.hardware import Placement
+from packer.core.records import CODEBOOKS, Samples
+from packer.core.timebase import frame_count, to_samples
+from packer.models import codec
+from packer.models.codec.checkpoint import locate
+from packer.models.codec.config import MossConfig, PatchConfig
 
 CLIPS_S = (5.0, 17.0, 34.0, 60.0)  # a mean of 29 s, and together one CPU work unit
 GPU_COPIES = 16  # of those clips: about one GPU work unit

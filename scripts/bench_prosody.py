@@ -11,36 +11,37 @@ from pathlib import Path
 
 import numpy as np
 
-from packer import audio, prosody
-from packer.cache import write_pack
+from packer import audio
+from packer.core.cache import write_pack
+from packer.core.output import write_csv
+from packer.core.records import Samples, Word
+from packer.core.timebase import SPEECH_RATE
 from packer.curate.contours import find_contours
-from packer.instruction import sentences_of
-from packer.output import write_csv
-from packer.records import Samples, Word
+from packer.instruction import measured, sentences_of
+from packer.models import pitch
 from packer.sources.folders import is_recording, walk
-from packer.timebase import SPEECH_RATE
 
 TRIALS = 16_000
 
 
 def time_tracking(name: str, clips: list[Samples]) -> None:
-    wall_s = min(timeit.repeat(lambda: [prosody.track(clip) for clip in clips], number=1, repeat=3))
+    wall_s = min(timeit.repeat(lambda: [pitch.track(clip) for clip in clips], number=1, repeat=3))
     audio_s = sum(map(len, clips)) / SPEECH_RATE
     print(f"tracking {name}, {audio_s:.0f} s: {audio_s / wall_s:.0f}x real time (target 200x)")
 
 
 def time_wording(speech: Samples, seconds: int) -> None:
-    stored = prosody.track(speech[: seconds * SPEECH_RATE]).to_bytes()
-    track = prosody.Track.from_bytes(stored)
+    stored = pitch.track(speech[: seconds * SPEECH_RATE]).to_bytes()
+    track = pitch.Track.from_bytes(stored)
     words = [
         Word("words." if n % 12 == 11 else "words", 0.4 * n, 0.4 * n + 0.3) for n in range(seconds * 5 // 2)
     ]
     sentences = sentences_of(words)
     calls = {
-        "from_bytes": lambda: prosody.Track.from_bytes(stored),
-        "measure": lambda: prosody.measure(track, words, seconds),
-        "caption": lambda: prosody.caption(track, words, seconds, "English"),
-        "cues": lambda: prosody.cues(track, words, sentences),
+        "from_bytes": lambda: pitch.Track.from_bytes(stored),
+        "measure": lambda: measured.measure(track, words, seconds),
+        "caption": lambda: measured.caption(track, words, seconds, "English"),
+        "cues": lambda: measured.cues(track, words, sentences),
     }
     times = ", ".join(f"{name} {timeit.timeit(call, number=1000):.3f} ms" for name, call in calls.items())
     print(f"a {seconds} s clip ({len(sentences)} sentences, {len(stored):,} bytes cached): {times}")
@@ -48,12 +49,12 @@ def time_wording(speech: Samples, seconds: int) -> None:
 
 def time_contours(speech: Samples, recording: Path, folder: Path) -> None:
     """The slow case: each trial has a clip of its own. The cache holds random 3 s cuts of the real track."""
-    whole, random = prosody.track(speech), np.random.default_rng(0)
+    whole, random = pitch.track(speech), np.random.default_rng(0)
     hashes = [f"{number:064x}" for number in range(TRIALS)]
     with write_pack(folder / "cache") as pack:
         for sha256, start in zip(hashes, random.integers(len(whole.cents) - 300, size=TRIALS), strict=True):
-            cut = prosody.Track(whole.cents[start : start + 300], whole.level_db[start : start + 300])
-            pack.add(prosody.track_key(sha256), cut.to_bytes())
+            cut = pitch.Track(whole.cents[start : start + 300], whole.level_db[start : start + 300])
+            pack.add(pitch.track_key(sha256), cut.to_bytes())
     clips, labels = folder / "clips.csv", folder / "labels.csv"
     write_csv(clips, ["id", "sha256", "audio"], ([n, sha256, recording] for n, sha256 in enumerate(hashes)))
     rows = ([n, n % 100, label] for n in range(TRIALS) for label in random.choice(40, 3, replace=False))

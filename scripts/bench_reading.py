@@ -19,9 +19,9 @@ import numpy as np
 import pyarrow as pa
 
 import packer
-from packer.deflate import piece
+from packer.core.deflate import piece
+from packer.core.processes import batched
 from packer.export import export
-from packer.processes import batched
 from packer.release import Release
 from packer.release import format as fmt
 from packer.release.documents import About, write_documents

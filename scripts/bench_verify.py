@@ -21,19 +21,21 @@ import numpy as np
 import psutil
 import pyarrow as pa
 
-from packer import codec, deflate, instruction
+from packer import instruction
 from packer.audit import verify
 from packer.audit.shards import ShardPair, audit_pair
-from packer.models import pinned_models
-from packer.processes import batched
-from packer.records import CODEBOOKS, SPLITS, Event, Sentence, Word
+from packer.core import deflate
+from packer.core.processes import batched
+from packer.core.records import CODEBOOKS, SPLITS, Event, Sentence, Word
+from packer.core.splits import DEFAULT_RATIOS, DEFAULT_SEED, SplitRule
+from packer.core.timebase import frame_count, to_seconds
+from packer.models import codec
+from packer.models.pinned import pinned_models
 from packer.release import format as fmt
 from packer.release.documents import About, write_documents
 from packer.release.members import sidecar_member, sidecar_opening
 from packer.release.reader import read_manifest
 from packer.release.shards import PackedClip, write_shards
-from packer.splits import DEFAULT_RATIOS, DEFAULT_SEED, SplitRule
-from packer.timebase import frame_count, to_seconds
 
 SPEC = codec.describe("moss-v2")
 CAPTION = "A warm, slightly breathy adult voice speaks at an even pace, close to the microphone. " * 4
@@ -50,7 +52,7 @@ def vocabulary() -> list[str]:
 
 
 @cache
-def raw_record(kilobytes: int, variant: int) -> deflate.Piece:
+def raw_record(kilobytes: int, variant: int) -> deflate.Deflated:
     scores = np.random.default_rng(variant).normal(size=(kilobytes * 1000 // BYTES_A_SCORE // 100, 100))
     frames = [{"start": n / 10, "scores": row} for n, row in enumerate(scores.astype(np.float32).tolist())]
     return deflate.piece(msgspec.json.encode({"text": "Schöne Grüße", "frames": frames}))

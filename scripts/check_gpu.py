@@ -26,7 +26,7 @@ def main() -> int:
     moss, peer = arguments.checkpoint, ["--peer", arguments.peer] if arguments.peer else []
     bench = [SCRIPTS / "bench_codec.py", "--device", "cuda"]
     commands = [
-        ["-m", "pytest", "-q", "-m", "gpu", SCRIPTS.parent / "tests/codec"],
+        ["-m", "pytest", "-q", "-m", "gpu", SCRIPTS.parent / "tests/models/codec"],
         [*bench, "encode", moss, *peer],
         [*bench, "accuracy", moss, *peer, "--clips", "30"],
         [*bench, "resources", moss],

@@ -15,8 +15,8 @@ import numpy as np
 from scipy import signal
 
 from packer import audio
-from packer.records import Event, Samples, Scores, Sentence, Word
-from packer.timebase import to_samples, to_seconds
+from packer.core.records import Event, Samples, Scores, Sentence, Word
+from packer.core.timebase import to_samples, to_seconds
 
 RATE = 22_050  # Hz: the only rate that eSpeak NG speaks at
 GAIN = 0.7  # leaves room for the MP3 encoder's overshoot

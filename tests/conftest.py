@@ -5,8 +5,8 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 
-from packer import models
-from packer.errors import UsageError
+from packer.core.errors import UsageError
+from packer.models import pinned
 from tests.support import ROOT, TINY_CHECKPOINT, unavailable
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
@@ -34,7 +34,7 @@ def external_data():
 
 def _downloaded(name):
     try:
-        return models.fetch(name)
+        return pinned.fetch(name)
     except UsageError as error:
         if "403" in str(error):
             pytest.skip(f"THE HUB REFUSED {name}, SO IT WAS NOT TESTED: {error}")
@@ -54,7 +54,7 @@ def parakeet_weights():
 @pytest.fixture(scope="session")
 def runner():
     """One for all tests, so that torch is imported and the models are loaded only once."""
-    from packer.runners.local import LocalRunner
+    from packer.pipeline.runners.local import LocalRunner
 
     with closing(LocalRunner("auto", "auto", None)) as local:
         yield local
@@ -64,7 +64,7 @@ def runner():
 def build(runner, tmp_path):
     """`packer.build` with the tiny checkpoint, into this test's folder."""
     from packer.pipeline.build import run_build
-    from packer.settings import load_settings
+    from packer.pipeline.settings import load_settings
 
     def run(source, runner=runner, **settings):
         defaults = {"codec": TINY_CHECKPOINT, "out": tmp_path / "release", "cache": tmp_path / "cache"}

@@ -10,8 +10,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from packer import audio
-from packer.errors import ClipError
-from packer.timebase import frame_count
+from packer.core.errors import ClipError
+from packer.core.timebase import frame_count
 from tests.support import DATA
 
 AWKWARD = json.loads((DATA / "awkward-audio/expected.json").read_text())["files"]

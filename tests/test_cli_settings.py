@@ -5,7 +5,7 @@ import shutil
 import pytest
 
 from packer.cli.options import codec_of
-from packer.settings import load_settings
+from packer.pipeline.settings import load_settings
 from tests.corpora import make_rows, sha256, write_jsonl
 from tests.curate.planted import read_jsonl
 from tests.support import TINY_CHECKPOINT, run_packer

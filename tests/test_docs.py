@@ -22,8 +22,8 @@ import pytest
 from markdown_it import MarkdownIt
 
 import packer
-import packer.building
-import packer.settings
+import packer.pipeline.building
+import packer.pipeline.settings
 from packer import audio
 from packer.cli import main
 from tests.corpora import write_jsonl
@@ -109,8 +109,10 @@ def scratch(inputs, runner, tmp_path, monkeypatch, mimi_weights, parakeet_weight
     shutil.copytree(inputs, tmp_path, dirs_exist_ok=True)
     monkeypatch.chdir(tmp_path)
     defaults = {"codec": str(TINY_CHECKPOINT), "cache": inputs.with_name("docs-cache")}
-    monkeypatch.setattr(packer.settings, "Settings", partial(packer.settings.Settings, **defaults))
-    monkeypatch.setattr(packer.building, "open_runner", lambda settings: runner)
+    monkeypatch.setattr(
+        packer.pipeline.settings, "Settings", partial(packer.pipeline.settings.Settings, **defaults)
+    )
+    monkeypatch.setattr(packer.pipeline.building, "open_runner", lambda settings: runner)
     monkeypatch.setattr(runner, "close", lambda: None)
     return tmp_path
 

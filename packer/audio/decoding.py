@@ -11,10 +11,10 @@ import numpy as np
 from av.container import InputContainer
 
 from packer.audio.headers import check_ogg, check_wav, promised_frames
-from packer.errors import ClipError
-from packer.limits import MAX_CLIP_S
-from packer.records import Samples
-from packer.timebase import OVERRUN_S, to_seconds
+from packer.core.errors import ClipError
+from packer.core.limits import MAX_CLIP_S
+from packer.core.records import Samples
+from packer.core.timebase import OVERRUN_S, to_seconds
 
 _BLOCK_SAMPLES = 1 << 16  # small enough to stay in the CPU's cache through resampling
 _MP3_FRAME_SLACK = 2  # encoders differ on whether the header and the padding count

@@ -4,7 +4,7 @@ import io
 import re
 from typing import BinaryIO
 
-from packer.errors import ClipError
+from packer.core.errors import ClipError
 
 _ID3_HEADER_BYTES = 10
 _SEARCH_BYTES = 4096  # for the first frame, past padding that a tag's size leaves out

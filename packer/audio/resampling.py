@@ -4,7 +4,7 @@ import numpy as np
 import soxr
 
 from packer.audio.decoding import Audio
-from packer.records import Samples
+from packer.core.records import Samples
 
 
 class Resampler:

@@ -15,7 +15,7 @@ import numpy as np
 import psutil
 from msgspec import Struct
 
-from packer.records import Samples
+from packer.core.records import Samples
 
 _SAMPLE_BYTES = 4
 _PREFIX = f"packer-spool-{uuid.uuid5(uuid.NAMESPACE_DNS, os.uname().nodename).hex[:8]}-"

@@ -6,8 +6,8 @@ import numpy as np
 import soundfile
 
 from packer.audio.decoding import Audio
-from packer.errors import UsageError
-from packer.files import atomic_write
+from packer.core.errors import UsageError
+from packer.core.files import atomic_write
 
 _FORMATS = {".wav": ("WAV", "PCM_24"), ".flac": ("FLAC", "PCM_24"), ".mp3": ("MP3", None)}
 

@@ -9,17 +9,18 @@ from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 from rapidfuzz.distance import LCSseq
 
-from packer import align, audio, codec
+from packer import audio
 from packer.audit.clips import Clips
 from packer.audit.findings import CanaryClip, Findings, shown
-from packer.hardware import DeviceChoice, place
-from packer.limits import LONG_CLIP_S
-from packer.progress import progress
-from packer.records import Samples
+from packer.core.hardware import DeviceChoice, place
+from packer.core.limits import LONG_CLIP_S
+from packer.core.progress import progress
+from packer.core.records import Samples
+from packer.core.text import comparable_words, word_error_rate
+from packer.core.timebase import SPEECH_RATE
+from packer.models import asr, codec
 from packer.release import format as fmt
 from packer.sources import AudioRef
-from packer.timebase import SPEECH_RATE
-from packer.wer import comparable_words, word_error_rate
 
 # docs/verifying.md has the measurements that these come from.
 LEAST_SIMILARITY = 0.65
@@ -44,7 +45,7 @@ def check_canary(
 ) -> list[CanaryClip]:
     spec, placement = clips.spec, place(device)
     decoder = codec.decoder_for(spec, os.fspath(weights) if weights else None, placement)
-    aligner = cache(partial(align.load_aligner, placement))  # not loaded unless a clip has words to hear
+    recogniser = cache(partial(asr.load_recogniser, placement))  # not loaded unless a clip has words to hear
     durations_s = clips.table["duration_s"].to_numpy()
     rows = [row for row in clips.shuffled() if durations_s[row] <= LONG_CLIP_S][:count]
     results = []
@@ -59,7 +60,7 @@ def check_canary(
                 # A wordless clip may be steady noise, whose levels a codec need not follow.
                 recording = None if record.asr_empty else recordings.get(record.id)
                 alike = _compare_with_source(record.id, speech, recording, findings)
-                results.append(CanaryClip(record.id, _listen(record, speech, aligner, findings), alike))
+                results.append(CanaryClip(record.id, _listen(record, speech, recogniser, findings), alike))
             advance(1)
     if all(clip.similarity is None and clip.word_error_rate is None for clip in results):
         message = "No decoded clip could be compared with words or a source. Add --sources, or more clips."
@@ -106,12 +107,12 @@ def _compare_with_source(
 
 
 def _listen(
-    record: fmt.ClipRecord, speech: Samples, aligner: Callable[[], align.Aligner], findings: Findings
+    record: fmt.ClipRecord, speech: Samples, recogniser: Callable[[], asr.Recogniser], findings: Findings
 ) -> float | None:
     words = comparable_words(record.transcript)
-    if len(words) < _WORDS_TO_JUDGE or record.language not in align.LANGUAGES:
+    if len(words) < _WORDS_TO_JUDGE or record.language not in asr.LANGUAGES:
         return None
-    heard = " ".join(word.text for word in aligner().recognise([speech])[0].words)
+    heard = " ".join(word.text for word in recogniser().recognise([speech])[0].words)
     rate = word_error_rate(record.transcript, heard)
     # Laughter is heard as extra words, which raise the rate though nothing is lost.
     missed = 1 - LCSseq.similarity(words, comparable_words(heard)) / len(words)

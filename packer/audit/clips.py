@@ -14,8 +14,8 @@ from xxhash import xxh3_64_digest, xxh3_64_hexdigest
 from packer.audit.codes import read_codes
 from packer.audit.findings import Fault
 from packer.audit.opening import open_inside
-from packer.errors import DataError
-from packer.records import CodecSpec, Codes
+from packer.core.errors import DataError
+from packer.core.records import CodecSpec, Codes
 from packer.release import format as fmt
 from packer.release.members import unpack_sidecar
 

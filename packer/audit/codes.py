@@ -8,8 +8,8 @@ import numpy as np
 from packer.audit.findings import Fault, Findings
 from packer.audit.grammar import Instruction
 from packer.audit.instructions import spans
-from packer.limits import MAX_CLIP_S
-from packer.records import CODEBOOKS, CodecSpec, Codes
+from packer.core.limits import MAX_CLIP_S
+from packer.core.records import CODEBOOKS, CodecSpec, Codes
 from packer.release import format as fmt
 from packer.release.members import CODES_DTYPE, FRAME_BYTES, npy_header
 

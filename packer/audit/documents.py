@@ -14,10 +14,10 @@ from packer.audit.findings import Fault, Findings, shown
 from packer.audit.opening import JSON_FAULTS, open_inside, parse, read_inside, size_of
 from packer.audit.shards import ShardPair
 from packer.audit.tars import check_hash, check_size
-from packer.limits import MAX_JSON_FILE_BYTES, MAX_RECORD_BYTES
-from packer.records import CODEBOOKS, SPLITS, CodecSpec, Rejection
+from packer.core.limits import MAX_JSON_FILE_BYTES, MAX_RECORD_BYTES
+from packer.core.records import CODEBOOKS, SPLITS, CodecSpec, Rejection
+from packer.core.splits import group_of
 from packer.release import format as fmt
-from packer.splits import group_of
 
 # Family, sample rate, channels, samples a frame and codebook size.
 _CONTRACTS = {"moss-v2": ("moss", 48_000, 2, 3840, 1024), "mimi": ("mimi", 24_000, 1, 1920, 2048)}

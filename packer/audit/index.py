@@ -11,7 +11,7 @@ import pyarrow.parquet as pq
 from packer.audit.clips import Clips
 from packer.audit.findings import Fault, Findings, shown
 from packer.audit.opening import conform, open_inside
-from packer.records import SPLITS
+from packer.core.records import SPLITS
 from packer.release import format as fmt
 from packer.release.schemas import index_schema
 

@@ -5,7 +5,7 @@ from itertools import accumulate, pairwise, zip_longest
 
 from packer.audit.findings import Findings, shown
 from packer.audit.grammar import GrammarError, Instruction, PrintedLine, parse_instruction
-from packer.records import Event, Word
+from packer.core.records import Event, Word
 from packer.release import format as fmt
 
 SUM_SLACK_S = 0.015

@@ -5,9 +5,9 @@ from collections.abc import Iterable
 
 from packer.audit.clips import Clips
 from packer.audit.findings import Findings, shown
-from packer.records import SPLITS
+from packer.core.records import SPLITS
+from packer.core.splits import SplitRule, group_of
 from packer.release import format as fmt
-from packer.splits import SplitRule, group_of
 
 _MISSED_CLIPS = 2  # a voice or language is missed in a held-out split if its share would be so many clips
 _NAMED = 5

@@ -10,9 +10,9 @@ from typing import Any, BinaryIO, TypeVar
 import jsonschema_rs
 import msgspec
 
-from packer.assets import ASSETS
 from packer.audit.findings import Fault, shown
-from packer.limits import MAX_RECORD_BYTES
+from packer.core.limits import MAX_RECORD_BYTES
+from packer.core.package import ASSETS
 
 Parsed = TypeVar("Parsed")
 

@@ -11,9 +11,9 @@ from tokenizers import Tokenizer
 
 from packer.audit.clips import Clips
 from packer.audit.findings import Findings
-from packer.errors import DataError
-from packer.processes import batched
-from packer.records import CODEBOOKS, Codes
+from packer.core.errors import DataError
+from packer.core.processes import batched
+from packer.core.records import CODEBOOKS, Codes
 from packer.release import format as fmt
 from packer.release import open_release
 from packer.training import Collator, TokenIds

@@ -18,9 +18,9 @@ from packer.audit.opening import parse
 from packer.audit.sidecars import read_sidecar, timed_digest
 from packer.audit.similar import sketch
 from packer.audit.tars import Member, ShardReader
-from packer.limits import MAX_ID_CHARS, MAX_RECORD_BYTES, MAX_SIDECAR_BYTES
-from packer.processes import batched
-from packer.records import CodecSpec
+from packer.core.limits import MAX_ID_CHARS, MAX_RECORD_BYTES, MAX_SIDECAR_BYTES
+from packer.core.processes import batched
+from packer.core.records import CodecSpec
 from packer.release import format as fmt
 from packer.release.schemas import index_schema
 

@@ -10,9 +10,9 @@ from xxhash import xxh3_64_digest, xxh3_128_digest
 
 from packer.audit.findings import Fault
 from packer.audit.opening import JSON_FAULTS, conform
-from packer.errors import ClipError
-from packer.limits import MAX_RECORD_BYTES
-from packer.records import Event, Word
+from packer.core.errors import ClipError
+from packer.core.limits import MAX_RECORD_BYTES
+from packer.core.records import Event, Word
 from packer.release import format as fmt
 from packer.release.members import unpack_sidecar
 

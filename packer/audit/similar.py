@@ -14,8 +14,8 @@ from rapidfuzz.distance import Levenshtein
 
 from packer.audit.clips import Clips
 from packer.audit.findings import Findings, shown
-from packer.records import SPLITS
-from packer.wer import comparable_words
+from packer.core.records import SPLITS
+from packer.core.text import comparable_words
 
 LONG_WORDS = 12  # shorter sentences recur by chance
 SIMILAR = 0.8  # of the words, by edit distance

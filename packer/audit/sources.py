@@ -14,11 +14,11 @@ from packer.audit.findings import Findings, shown
 from packer.audit.leakage import split_rule
 from packer.audit.opening import JSON_FAULTS
 from packer.audit.sidecars import timed_digest
-from packer.errors import ClipError
-from packer.processes import Mapper, batched
-from packer.progress import progress
+from packer.core.errors import ClipError
+from packer.core.processes import Mapper, batched
+from packer.core.progress import progress
+from packer.core.splits import SplitRule
 from packer.sources import AudioRef, Clip, Corpus, Input, open_corpus
-from packer.splits import SplitRule
 
 _LABELS = ("scenario", "subset", "language", "voice")
 _COLUMNS = (

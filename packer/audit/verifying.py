@@ -14,10 +14,10 @@ from packer.audit.findings import CanaryClip, Findings, Report, encodable
 from packer.audit.index import check_index
 from packer.audit.shards import CLIPS_SCHEMA, audit_pair
 from packer.audit.similar import check_similar_transcripts
-from packer.errors import UsageError
-from packer.hardware import DeviceChoice
-from packer.processes import Mapper, process_map
-from packer.progress import note, progress
+from packer.core.errors import UsageError
+from packer.core.hardware import DeviceChoice
+from packer.core.processes import Mapper, process_map
+from packer.core.progress import note, progress
 from packer.release import Release
 from packer.release import format as fmt
 from packer.release.folder import recover

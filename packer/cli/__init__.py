@@ -2,29 +2,36 @@
 
 import io
 import sys
+from collections.abc import Callable
 from concurrent.futures import BrokenExecutor
-from importlib import import_module
 
 import typer
 
+from packer.cli import build, curate, cut, export, init, mine, review
 from packer.cli.tables import printable
-from packer.errors import PackerError
+from packer.core.errors import PackerError
 
-# Each is the function of that name in the module of that name.
-_PANELS = {
-    "Make a release": ("init", "cut", "build", "fetch", "cache"),
-    "Check and use it": ("verify", "show", "report", "decode", "export", "publish"),
-    "Curate": ("rank", "mine", "contrast", "contours"),
+_PANELS: dict[str, tuple[Callable[..., None], ...]] = {
+    "Make a release": (init.init, cut.cut, build.build, build.fetch, build.cache),
+    "Check and use it": (
+        review.verify,
+        review.show,
+        review.report,
+        export.decode,
+        export.export,
+        export.publish,
+    ),
+    "Curate": (curate.rank, mine.mine, curate.contrast, curate.contours),
 }
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
-for _panel, _names in _PANELS.items():
-    for _name in _names:
-        app.command(rich_help_panel=_panel)(getattr(import_module(f"packer.cli.{_name}"), _name))
+for _panel, _commands in _PANELS.items():
+    for _command in _commands:
+        app.command(rich_help_panel=_panel)(_command)
 
 
 def _print_version(asked: bool) -> None:
-    from packer.version import VERSION
+    from packer.core.package import VERSION
 
     if asked:
         print(f"packer {VERSION}")

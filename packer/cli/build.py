@@ -1,3 +1,5 @@
+"""`packer build`, `fetch` and `cache`."""
+
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -25,7 +27,7 @@ Text = str | None
 File = Path | None
 
 
-# Every default is None, so that packer.toml can speak. `packer.settings` has the real ones.
+# Every default is None, so that packer.toml can speak. `packer.pipeline.settings` has the real ones.
 def build(
     input: Annotated[
         File, Argument(metavar="INPUT", help="A manifest, or a folder of recordings or TARs.")
@@ -68,13 +70,13 @@ def build(
 ) -> None:
     """Build a release from recordings and their annotations."""
     arguments = dict(locals())
-    from packer.building import build
+    from packer.pipeline.building import build
 
     _report(build(**arguments))
 
 
 def _report(result: "BuildResult") -> None:
-    from packer.cli.show import print_splits
+    from packer.cli.review import print_splits
 
     for rejection in result.rejections[:_SHOWN_REJECTIONS]:
         print(printable(f"Left out {rejection.id}: {rejection.reason}"))
@@ -95,3 +97,58 @@ def _report(result: "BuildResult") -> None:
     if run.encode_wall_s:
         encoded += f" at {run.encode_audio_s / run.encode_wall_s:,.1f}x real time"
     print(f"Built in {run.wall_s:,.1f} s; {encoded}. Next: packer verify {result.path}")
+
+
+def fetch(
+    models: Annotated[
+        list[str] | None,
+        Argument(metavar="MODEL", help="moss-v2, mimi or parakeet. Default: the codec and parakeet."),
+    ] = None,
+    codec: Annotated[str | None, Option(metavar="NAME", help="The codec that you will build with.")] = None,
+    config: ConfigOption = None,
+) -> None:
+    """Download the pinned models and check their hashes, so that builds need no network."""
+    from packer.core.errors import UsageError
+    from packer.models import pinned as pinned
+    from packer.models.codec import describe
+    from packer.pipeline.settings import load_settings
+
+    known = pinned.pinned_models()
+    if not models:
+        choice = load_settings(config, codec=codec).codec
+        describe(choice)  # refuses what is neither a name nor a checkpoint
+        models = ["parakeet", choice] if choice in known else ["parakeet"]
+    if unknown := [name for name in models if name not in known]:
+        raise UsageError(f"There is no model {unknown[0]!r}; use {', '.join(known)}.")
+    for name in models:
+        print(f"{name}: {pinned.fetch(name)}")
+
+
+def cache(
+    cache: Annotated[Path | None, Option(metavar="DIR", help="Default: .packer-cache.")] = None,
+    prune: Annotated[bool, Option("--prune", help="Delete what no build has used for --days.")] = False,
+    days: Annotated[float, Option(min=0, help="With --prune; 0 empties the cache.")] = 30,
+    config: ConfigOption = None,
+) -> None:
+    """Show the cache of finished work, or prune it."""
+    import msgspec
+
+    from packer.core.cache import Cache
+    from packer.pipeline.settings import load_settings
+    from packer.release.format import Stack
+
+    opened = Cache(load_settings(config, cache=cache).cache)
+    if prune:
+        removed = opened.prune(days)
+        print(f"Deleted {removed.packs:,} files, {removed.size / 1e6:,.1f} MB.")
+    rows = []
+    for label, usage in sorted(opened.usage().items()):
+        holds = "Input records and hashes"
+        if label:
+            stack = msgspec.json.decode(label, type=Stack)
+            holds = f"Work done on {stack.device}, {stack.precision}, torch {stack.libraries['torch']}"
+        rows.append((holds, usage.packs, usage.size / 1e6))
+    if rows:
+        print_table(str(opened.folder), ("Holds", "Files", "MB"), rows)
+    else:
+        print(f"{opened.folder} holds no work.")

@@ -14,8 +14,8 @@ from packer.cli.options import (
     input_of,
 )
 from packer.cli.tables import print_table, printable
-from packer.errors import DataError
-from packer.hardware import PrecisionChoice
+from packer.core.errors import DataError
+from packer.core.hardware import PrecisionChoice
 
 if TYPE_CHECKING:
     from packer.cut import Cuts
@@ -43,7 +43,7 @@ def cut(
     Timed words are used if given; else take.txt, take.srt or take.vtt beside take.wav; else recognised words.
     """
     import packer.cut
-    from packer.settings import load_settings
+    from packer.pipeline.settings import load_settings
 
     settings = load_settings(
         config, audio=audio, language=language, voice=voice, device=device, precision=precision

@@ -10,7 +10,7 @@ def init(
     ] = None,
 ) -> None:
     """Write a packer.toml and a clips.csv to fill in. Overwrites nothing."""
-    from packer.starter import write_starter_files
+    from packer.pipeline.starter import write_starter_files
 
     for path, written in write_starter_files(audio_dir).items():
         print(f"Wrote {path}." if written else f"Kept {path}, which exists.")

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Literal
 
 from typer import Option
 
+from packer.cli.curate import print_ties
 from packer.cli.options import (
     AnnotationsOption,
     AudioOption,
@@ -15,14 +16,13 @@ from packer.cli.options import (
     VoiceOption,
     input_of,
 )
-from packer.cli.rank import print_ties
 from packer.cli.tables import print_table, printable
-from packer.errors import UsageError
+from packer.core.errors import UsageError
 
 if TYPE_CHECKING:
     from packer.curate.mining.results import Mined
     from packer.curate.mining.splitting import Splitting
-    from packer.settings import Settings
+    from packer.pipeline.settings import Settings
 
 _SHOWN_CHAINS = 10
 _RENDERING = "Rendering"
@@ -91,7 +91,7 @@ def mine(
     """Find chains of clips along which an emotion or a trait of the voice moves steadily."""
     from packer.curate.mining import mine as mining
     from packer.curate.mining.rules import Rule
-    from packer.settings import load_settings
+    from packer.pipeline.settings import load_settings
 
     asked = Rule(
         rule, axis, against, proxy, direction, min_change, max_step, min_raw_change, _lengths(length)
@@ -126,10 +126,10 @@ def mine(
 def _splitting(
     settings: "Settings", insist: bool, release: Path | None, source: Path, out: Path
 ) -> "Splitting":
+    from packer.core.splits import SplitRule
     from packer.curate.mining.splitting import Splitting, releases_near
     from packer.release.folder import is_release
     from packer.sources.lists import read_names
-    from packer.splits import SplitRule
 
     if is_release(source):
         return Splitting(releases=[release] if release else ())  # its clips come with their splits

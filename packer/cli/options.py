@@ -5,11 +5,11 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
-from packer.errors import PackerError
-from packer.hardware import DeviceChoice
+from packer.core.errors import PackerError
+from packer.core.hardware import DeviceChoice
 
 if TYPE_CHECKING:
-    from packer.settings import Settings
+    from packer.pipeline.settings import Settings
     from packer.sources import Input
 
 ReleaseArgument = Annotated[
@@ -31,7 +31,7 @@ DeviceOption = Annotated[DeviceChoice | None, Option(help="Where models run. Def
 
 
 def release_path(given: Path | None, config: Path | None = None) -> Path:
-    from packer.settings import load_settings
+    from packer.pipeline.settings import load_settings
 
     return given or load_settings(config).out
 
@@ -51,7 +51,7 @@ def input_of(path: Path, settings: "Settings", annotations: Path | None = None) 
 
 def codec_of(release: Path, settings: "Settings") -> str | None:
     """The settings' checkpoint folder, if it made this release. They may have been used for another."""
-    from packer.codec import describe
+    from packer.models.codec import describe
     from packer.release.reader import read_manifest
 
     if not Path(settings.codec).is_dir():

@@ -3,7 +3,7 @@
 from collections.abc import Collection
 from difflib import get_close_matches
 
-from packer.errors import UsageError
+from packer.core.errors import UsageError
 from packer.scores.names import EMOTIONS, HEADS
 from packer.sources.tables import column_name
 

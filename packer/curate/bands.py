@@ -4,9 +4,9 @@ import math
 from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
+from packer.core.errors import UsageError
 from packer.curate.axes import known_score, nearest_emotion
 from packer.curate.takes import Intensity
-from packer.errors import UsageError
 from packer.scores.names import EMOTIONS
 
 BandFlag = Literal["in band", "weak", "leaking", "above floor", "below floor"]

@@ -11,14 +11,14 @@ from msgspec import Struct
 from msgspec.structs import astuple
 from scipy.special import stdtrit
 
+from packer.core.output import output_folder, write_csv, write_jsonl
+from packer.core.records import Delivery
+from packer.core.text import comparable_words
 from packer.curate.bands import Band, BandFlag, bands_with
 from packer.curate.pages.contrast import write_contrast_page
 from packer.curate.takes import Intensity, Take, manifest_row, read_takes
-from packer.output import output_folder, write_csv, write_jsonl
-from packer.records import Delivery
 from packer.scores.ranks import Floats
 from packer.sources import Input
-from packer.wer import comparable_words
 
 Verdict = Literal["contained", "erased", "reversed", "no signal"]
 Interval = tuple[float, float]

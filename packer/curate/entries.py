@@ -9,9 +9,9 @@ from typing import Any
 import msgspec
 from msgspec.structs import asdict, replace
 
-from packer.errors import ClipError, DataError, UsageError
-from packer.progress import progress
-from packer.records import Notes
+from packer.core.errors import ClipError, DataError, UsageError
+from packer.core.progress import progress
+from packer.core.records import Notes
 from packer.release import open_release
 from packer.release.folder import is_release
 from packer.release.format import SidecarHead

@@ -7,11 +7,11 @@ from typing import NamedTuple, TypeVar
 
 import psutil
 
+from packer.core.errors import DataError, UsageError
+from packer.core.hardware import usable_cores
+from packer.core.output import check_parents
+from packer.core.progress import progress
 from packer.curate.table import ScoreTable, read_scores
-from packer.errors import DataError, UsageError
-from packer.hardware import usable_cores
-from packer.output import check_parents
-from packer.progress import progress
 from packer.scores.ranks import Distribution, fit, load_ranks, save_ranks
 from packer.sources import Input
 

@@ -8,14 +8,14 @@ from typing import Literal, TypeVar, get_args
 import msgspec
 from msgspec import Struct
 
+from packer.core.errors import ClipError, DataError
+from packer.core.records import Delivery
+from packer.core.text import word_error_rate
 from packer.curate.axes import known_score, nearest_emotion
 from packer.curate.entries import Entry, read_entries
-from packer.errors import ClipError, DataError
-from packer.records import Delivery
 from packer.scores.names import EMOTIONS
 from packer.sources import Input, values
 from packer.sources.tables import column_name
-from packer.wer import word_error_rate
 
 Intensity = Literal["moderate", "intense"]
 Choice = TypeVar("Choice", bound=str)

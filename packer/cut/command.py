@@ -12,20 +12,20 @@ from typing import Any, NamedTuple
 
 import msgspec
 
-from packer.align import Aligner, load_aligner
+from packer.core.errors import ClipError, DataError
+from packer.core.hardware import DeviceChoice, PrecisionChoice, place
+from packer.core.output import output_folder, write_jsonl
+from packer.core.processes import batched, process_map
+from packer.core.progress import progress
+from packer.core.records import Notes, Rejection
+from packer.core.timebase import to_seconds
 from packer.cut.dividing import Division, divide
 from packer.cut.pieces import LeftOut, notes_of
 from packer.cut.plan import Lengths
 from packer.cut.recording import Recording, write_lossless
-from packer.errors import ClipError, DataError
-from packer.hardware import DeviceChoice, PrecisionChoice, place
-from packer.output import output_folder, write_jsonl
-from packer.processes import batched, process_map
-from packer.progress import progress
-from packer.records import Notes, Rejection
+from packer.models.asr import Recogniser, load_recogniser
 from packer.sources import Clip, Input, open_corpus
 from packer.sources.columns import is_known
-from packer.timebase import to_seconds
 
 _LISTED_REJECTIONS = 20
 _BATCH_CLIPS, _BATCH_BYTES = 64, 4 << 20
@@ -71,7 +71,7 @@ def cut(
     precision: PrecisionChoice = "auto",
 ) -> Cuts:
     """Cut every recording of the input. One that cannot be cut is listed, and costs the others nothing."""
-    load = partial(_load_aligner, device, precision)
+    load = partial(_load_recogniser, device, precision)
     cuts = Cuts(out / "clips.jsonl")
     with (
         output_folder(out, "cut", [source.path, source.audio, source.annotations]) as folder,
@@ -107,8 +107,8 @@ def cut(
     return cuts
 
 
-def _load_aligner(device: DeviceChoice, precision: PrecisionChoice) -> Aligner:
-    return load_aligner(place(device, precision))
+def _load_recogniser(device: DeviceChoice, precision: PrecisionChoice) -> Recogniser:
+    return load_recogniser(place(device, precision))
 
 
 def _users_columns(columns: dict[str, Any]) -> dict[str, Any]:
@@ -117,16 +117,16 @@ def _users_columns(columns: dict[str, Any]) -> dict[str, Any]:
 
 
 def _cut_batch(
-    folder: Path, lengths: Lengths, aligner: Callable[[], Aligner], batch: list[_Task]
+    folder: Path, lengths: Lengths, recogniser: Callable[[], Recogniser], batch: list[_Task]
 ) -> list[_Result]:
-    return [_cut_one(folder, lengths, aligner, task) for task in batch]
+    return [_cut_one(folder, lengths, recogniser, task) for task in batch]
 
 
-def _cut_one(folder: Path, lengths: Lengths, aligner: Callable[[], Aligner], task: _Task) -> _Result:
+def _cut_one(folder: Path, lengths: Lengths, recogniser: Callable[[], Recogniser], task: _Task) -> _Result:
     with tempfile.TemporaryDirectory(dir=folder) as scratch:  # the system's may be in memory
         try:
             recording = Recording(task.clip, scratch)
-            division = divide(task.clip, task.notes, recording, lengths, aligner)
+            division = divide(task.clip, task.notes, recording, lengths, recogniser)
         except ClipError as error:
             return Rejection(task.clip.id, str(error))
         rows = _write_clips(task.clip, task.columns, recording, division, folder)

@@ -6,19 +6,19 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from packer.align import LANGUAGES, Aligner
-from packer.align.pieces import wordless_sound
-from packer.align.sound import Span, find_sound
-from packer.align.transcript import check_agreement, time_tokens
+from packer.core.errors import ClipError
+from packer.core.languages import language_name
+from packer.core.progress import progress
+from packer.core.records import Notes, Word
 from packer.cut.pieces import LeftOut, Piece, Reason, left_out, to_piece, within
 from packer.cut.plan import Lengths, plan
 from packer.cut.recording import Recording
 from packer.cut.subtitles import find_subtitles, read_subtitles
-from packer.errors import ClipError
 from packer.instruction import fit_to_duration
-from packer.languages import language_name
-from packer.progress import progress
-from packer.records import Notes, Word
+from packer.models.asr import LANGUAGES, Recogniser
+from packer.models.asr.chunks import wordless_sound
+from packer.models.asr.transcript import check_agreement, time_tokens
+from packer.models.sound import Span, find_sound
 from packer.sources import Clip
 
 
@@ -30,9 +30,9 @@ class Division(NamedTuple):
 
 
 def divide(
-    clip: Clip, notes: Notes, recording: Recording, lengths: Lengths, aligner: Callable[[], Aligner]
+    clip: Clip, notes: Notes, recording: Recording, lengths: Lengths, recogniser: Callable[[], Recogniser]
 ) -> Division:
-    """The aligner is asked for only if the notes have no words. Raises ClipError if there is no clip."""
+    """The recogniser is asked for only if the notes have no words. Raises ClipError if there is no clip."""
     duration_s = recording.duration_s
     if duration_s < lengths.min_s:
         raise ClipError(f"it lasts {duration_s:.2f} s, which is less than --min-seconds {lengths.min_s:g}")
@@ -43,7 +43,7 @@ def divide(
     avoid: list[Span] = []
     if notes.words is None:
         words_from, text = _text_of(clip, notes)
-        heard = _recognise(clip, recording, aligner)
+        heard = _recognise(clip, recording, recogniser)
         words = heard if text is None else time_tokens(text.split(), heard, duration_s)
         # `build` will trust these words, and would print speech that they miss as a pause.
         avoid = wordless_sound([*words, *events], find_sound(recording.speech), duration_s)
@@ -79,10 +79,10 @@ def _text_of(clip: Clip, notes: Notes) -> tuple[str, str | None]:
     return "recognised", None
 
 
-def _recognise(clip: Clip, recording: Recording, aligner: Callable[[], Aligner]) -> tuple[Word, ...]:
+def _recognise(clip: Clip, recording: Recording, recogniser: Callable[[], Recogniser]) -> tuple[Word, ...]:
     if clip.language and clip.language not in LANGUAGES:
         raise ClipError(f"Parakeet does not know {language_name(clip.language)}; give timed `words` for it")
-    loaded = aligner()
+    loaded = recogniser()
     with progress("Recognising", round(recording.duration_s), "s of audio") as advance:
         return loaded.recognise([recording.speech], advance)[0].words
 

@@ -7,9 +7,9 @@ from typing import Literal, NamedTuple, TypeVar
 from msgspec import Struct
 from msgspec.structs import replace
 
-from packer.align.sound import Span
-from packer.records import Event, Notes, Sentence, Word
-from packer.timebase import to_samples, to_seconds
+from packer.core.records import Event, Notes, Sentence, Word
+from packer.core.timebase import to_samples, to_seconds
+from packer.models.sound import Span
 
 Reason = Literal["no_words", "unrecognised_speech", "transcript_mismatch", "does_not_fit"]
 Timed = TypeVar("Timed", Word, Event, Sentence)

@@ -13,11 +13,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from packer.align.sound import Span
-from packer.errors import UsageError
+from packer.core.errors import UsageError
+from packer.core.records import Event, Notes, Word
+from packer.core.timebase import PAUSE_S
 from packer.instruction import ends_sentence
-from packer.records import Event, Notes, Word
-from packer.timebase import PAUSE_S
+from packer.models.sound import Span
 
 _MARGIN_S = 0.25  # silence kept at each end of a clip
 _MAX_MARGIN_S = 1.0  # where the clip would otherwise be too short

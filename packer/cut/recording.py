@@ -10,11 +10,11 @@ from scipy.io import wavfile
 from packer import audio
 from packer.audio import Audio, Resampler
 from packer.audio.spool import SpoolWriter
-from packer.errors import ClipError
-from packer.progress import progress
+from packer.core.errors import ClipError
+from packer.core.progress import progress
+from packer.core.timebase import SPEECH_RATE, to_seconds
 from packer.sources import Clip
 from packer.sources.model import mismatch
-from packer.timebase import SPEECH_RATE, to_seconds
 
 _MAX_RECORDING_S = 24 * 3600
 _FLAC_STEPS = 1 << 23  # either side of zero, at 24 bits

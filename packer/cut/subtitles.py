@@ -9,9 +9,9 @@ from pathlib import Path
 import av
 from av.subtitles.subtitle import AssSubtitle
 
-from packer.errors import ClipError
-from packer.languages import language_code
-from packer.limits import MAX_RECORD_BYTES
+from packer.core.errors import ClipError
+from packer.core.languages import language_code
+from packer.core.limits import MAX_RECORD_BYTES
 
 _FORMATS = {".srt": "srt", ".vtt": "webvtt"}
 _SOUND = re.compile(r"\[[^\[\]]*\]|^\([^()]*\)|[♪♫]", re.MULTILINE)  # [door slams], (laughs)

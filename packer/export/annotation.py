@@ -4,8 +4,8 @@ import hashlib
 import json
 from typing import NamedTuple
 
+from packer.core.records import Sentence
 from packer.instruction import render_script, timeline
-from packer.records import Sentence
 from packer.release import Example
 from packer.release import format as fmt
 from packer.training.prompts import caption_of

@@ -6,11 +6,11 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import Literal, NamedTuple
 
-from packer.errors import UsageError
+from packer.core.errors import UsageError
+from packer.core.files import atomic_write
+from packer.core.output import check_parents, output_folder
+from packer.core.records import CodecSpec, Split
 from packer.export import humanness, moss
-from packer.files import atomic_write
-from packer.output import check_parents, output_folder
-from packer.records import CodecSpec, Split
 from packer.release import Release
 from packer.training import PromptStyle
 from packer.training.prompts import check_choice

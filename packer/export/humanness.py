@@ -14,16 +14,16 @@ import msgspec
 import pyarrow.compute as pc
 from isal import igzip
 
+from packer.core.files import atomic_write, sha256_file
+from packer.core.records import CODEBOOKS, Split
+from packer.core.splits import group_of
 from packer.export.annotation import annotation_of
 from packer.export.runs import Run, map_runs
-from packer.files import atomic_write, sha256_file
-from packer.records import CODEBOOKS, Split
 from packer.release import Example, Release
 from packer.release import format as fmt
 from packer.release.members import npy_header
 from packer.release.shards import tar_member
 from packer.release.totals import totals_of
-from packer.splits import group_of
 from packer.training.prompts import caption_transcript
 
 _LANGUAGES = {"en", "de", "fr", "nl", "es"}  # those that LAION's packing code accepts

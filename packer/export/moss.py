@@ -7,9 +7,9 @@ from typing import BinaryIO
 import msgspec
 from msgspec import Struct
 
+from packer.core.limits import MAX_RECORD_BYTES
+from packer.core.records import Split
 from packer.export.runs import Run, map_runs
-from packer.limits import MAX_RECORD_BYTES
-from packer.records import Split
 from packer.release import Release
 from packer.training import PromptStyle
 

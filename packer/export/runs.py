@@ -7,11 +7,11 @@ from typing import NamedTuple, TypeVar
 
 import numpy as np
 
-from packer.errors import DataError
-from packer.hardware import usable_cores
-from packer.processes import batched, process_map
-from packer.progress import progress
-from packer.records import Split
+from packer.core.errors import DataError
+from packer.core.hardware import usable_cores
+from packer.core.processes import batched, process_map
+from packer.core.progress import progress
+from packer.core.records import Split
 from packer.release import Release, open_release
 
 Result = TypeVar("Result")

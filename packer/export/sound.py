@@ -4,10 +4,10 @@ from pathlib import Path
 
 from packer import audio
 from packer.audio.writing import check_suffix
-from packer.codec import decoder_for
-from packer.errors import DataError, UsageError
+from packer.core.errors import DataError, UsageError
+from packer.core.hardware import DeviceChoice, place
 from packer.export.exporting import check_out_file
-from packer.hardware import DeviceChoice, place
+from packer.models.codec import decoder_for
 from packer.release import Release
 
 

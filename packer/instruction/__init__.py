@@ -1,8 +1,7 @@
 """The GENERAL/SCRIPT instruction: timed words, sentences and events to a timeline, and that to text."""
 
 from packer.instruction.rendering import render_instruction, render_script
-from packer.instruction.sentences import ends_sentence, sentences_of
-from packer.instruction.timeline import Line, fit_to_duration, timeline
+from packer.instruction.timeline import Line, ends_sentence, fit_to_duration, sentences_of, timeline
 
 __all__ = [
     "Line",

@@ -5,9 +5,9 @@ import re
 from collections.abc import Sequence
 from itertools import pairwise
 
-from packer.errors import ClipError
+from packer.core.errors import ClipError
+from packer.core.records import Event
 from packer.instruction.timeline import Line
-from packer.records import Event
 
 _NO_CUE = "delivery unspecified"
 _SUM_SLACK_S = 0.0149  # the format allows 0.015

@@ -11,10 +11,25 @@ from typing import Literal, TypeVar
 from msgspec import Struct
 from msgspec.structs import replace
 
-from packer.errors import ClipError
-from packer.instruction.sentences import ends_sentence
-from packer.records import Event, Sentence, Word
-from packer.timebase import OVERRUN_S, PAUSE_S
+from packer.core.errors import ClipError
+from packer.core.records import Event, Sentence, Word
+from packer.core.timebase import OVERRUN_S, PAUSE_S
+
+
+def ends_sentence(word: str) -> bool:
+    """Abbreviations count too: the format is frozen."""
+    return word.rstrip("\"'”’").endswith((".", "!", "?", "…"))
+
+
+def sentences_of(words: Sequence[Word]) -> tuple[Sentence, ...]:
+    sentences = []
+    first = 0
+    for position, word in enumerate(words):
+        if ends_sentence(word.text) or position == len(words) - 1:
+            sentences.append(Sentence(words[first].start, word.end))
+            first = position + 1
+    return tuple(sentences)
+
 
 Timed = TypeVar("Timed", Word, Sentence, Event)
 

@@ -8,20 +8,20 @@ import msgspec
 import pyarrow.compute as pc
 from msgspec import Struct
 
-from packer.cache import Cache, Location, PackReader
-from packer.errors import DataError
-from packer.files import sha256_file
+from packer.core.cache import Cache, Location, PackReader
+from packer.core.errors import DataError
+from packer.core.files import sha256_file
+from packer.core.records import CodecSpec, Split
+from packer.core.timebase import frame_count, to_seconds
 from packer.pipeline.layout import cut_by_frames, references
 from packer.pipeline.planning import Plan
 from packer.pipeline.products import Encoded, Keys, Text, text_key
-from packer.records import CodecSpec, Split
 from packer.release import Release
 from packer.release import format as fmt
 from packer.release.members import sidecar_member
 from packer.release.shards import PackedClip, WrittenShards, link_or_copy, write_shards
 from packer.sources import Clip
 from packer.sources.scanning import source_key
-from packer.timebase import frame_count, to_seconds
 
 _decode_encoded = msgspec.msgpack.Decoder(Encoded).decode
 _decode_text = msgspec.msgpack.Decoder(Text).decode

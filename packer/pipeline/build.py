@@ -9,29 +9,30 @@ from functools import partial
 from itertools import chain
 from pathlib import Path
 
-from packer import audio, codec, prosody
-from packer.cache import Cache, DamagedPack
-from packer.errors import DataError, UsageError
-from packer.hardware import usable_cores
-from packer.limits import LONG_CLIP_S
-from packer.models import pinned_models
+from packer import audio
+from packer.core.cache import Cache, DamagedPack
+from packer.core.errors import DataError, UsageError
+from packer.core.hardware import usable_cores
+from packer.core.limits import LONG_CLIP_S
+from packer.core.package import VERSION, versions
+from packer.core.progress import note
+from packer.core.records import CodecSpec, Rejection, Split
+from packer.instruction.scored import Wording
+from packer.models import codec, pitch
+from packer.models.pinned import pinned_models
 from packer.pipeline import work
 from packer.pipeline.assembly import Accepted, shard_tasks
 from packer.pipeline.planning import Plan, check_no_leak, make_plan
 from packer.pipeline.products import Keys, stack_label
 from packer.pipeline.publishing import publish, published_stack, splits_to_keep
 from packer.pipeline.runner import Runner
+from packer.pipeline.settings import Settings
 from packer.pipeline.stacks import choose_stack
 from packer.pipeline.unit import Job, UnitResult
-from packer.progress import note
-from packer.records import CodecSpec, Rejection, Split
 from packer.release import format as fmt
 from packer.release.folder import check_replaceable
 from packer.release.shards import WrittenShards
-from packer.scores import Wording
-from packer.settings import Settings
 from packer.sources import Clip
-from packer.version import VERSION, versions
 
 
 @dataclass(frozen=True)
@@ -209,7 +210,7 @@ def _lock(settings: Settings, plan: Plan, spec: CodecSpec, stack: fmt.Stack, wor
         codec=spec,
         models={name: model for name, model in pinned_models().items() if name in used},
         stack=stack,
-        libraries=versions("isal", "msgspec", "numpy", "pyarrow", *audio.LIBRARIES, *prosody.LIBRARIES),
+        libraries=versions("isal", "msgspec", "numpy", "pyarrow", *audio.LIBRARIES, *pitch.LIBRARIES),
         settings=fmt.LockedSettings(
             seed=settings.seed,
             ratios=settings.ratios,

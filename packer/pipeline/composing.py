@@ -2,17 +2,19 @@
 
 from collections.abc import Sequence
 
-from packer import align, instruction, prosody
-from packer.errors import ClipError
-from packer.languages import language_name
-from packer.limits import LONG_CLIP_S
+from packer import instruction
+from packer.core.errors import ClipError
+from packer.core.languages import language_name
+from packer.core.limits import LONG_CLIP_S
+from packer.core.records import Notes, Recognition, Sentence, Word
+from packer.core.text import comparable_words, word_error_rate
+from packer.instruction import measured
+from packer.instruction.scored import Wording
+from packer.models import asr, pitch
 from packer.pipeline.products import Text
-from packer.records import Notes, Recognition, Sentence, Word
 from packer.release.format import CaptionSource, CuedSentence, SidecarHead
 from packer.release.members import sidecar_opening
-from packer.scores import Wording
 from packer.sources import Clip
-from packer.wer import comparable_words, word_error_rate
 
 _DECLARED_DURATION_SLACK_S = 0.5  # a spreadsheet may round to whole seconds
 
@@ -22,7 +24,7 @@ def compose(
     notes: Notes,
     duration_s: float,
     heard: Recognition | None,
-    track: prosody.Track | None,
+    track: pitch.Track | None,
     wording: Wording,
 ) -> tuple[Text, float | None]:
     """The text, and the word error rate against the script if there is one."""
@@ -48,7 +50,7 @@ def compose(
         words=words,
         sentences=tuple(CuedSentence(sentence.start, sentence.end, sentence.cue) for sentence in sentences),
         events=events,
-        measurements=prosody.measure(track, words, duration_s) if track else {},
+        measurements=measured.measure(track, words, duration_s) if track else {},
         script_wer=word_error_rate(notes.script, transcript) if notes.script else None,
     )
     text = Text(
@@ -73,7 +75,7 @@ def _words(notes: Notes, heard: Recognition | None, duration_s: float) -> Sequen
         if notes.transcript and not notes.words:
             raise ClipError("there is a transcript, but the word list is empty; leave `words` out to time it")
         return notes.words or ()
-    return align.time_transcript(notes.transcript, heard, duration_s) if notes.transcript else heard.words
+    return asr.time_transcript(notes.transcript, heard, duration_s) if notes.transcript else heard.words
 
 
 def _with_cues(
@@ -81,17 +83,17 @@ def _with_cues(
     notes: Notes,
     sentences: Sequence[Sentence],
     words: Sequence[Word],
-    track: prosody.Track | None,
+    track: pitch.Track | None,
     wording: Wording,
 ) -> list[Sentence]:
     """A given cue wins over scores, and scores over measurements."""
-    measured = prosody.cues(track, words, sentences) if track else [None] * len(sentences)
+    heard = measured.cues(track, words, sentences) if track else [None] * len(sentences)
     cued = []
     for position, sentence in enumerate(sentences):
         cue = sentence.cue
         if not cue and sentence.scores:
             cue = wording.cue(sentence.scores, clip_id, position, notes.delivery)
-        cued.append(Sentence(sentence.start, sentence.end, cue or measured[position]))
+        cued.append(Sentence(sentence.start, sentence.end, cue or heard[position]))
     return cued
 
 
@@ -100,7 +102,7 @@ def _caption(
     notes: Notes,
     words: Sequence[Word],
     duration_s: float,
-    track: prosody.Track | None,
+    track: pitch.Track | None,
     wording: Wording,
 ) -> tuple[str, CaptionSource]:
     if notes.caption:
@@ -109,6 +111,6 @@ def _caption(
         return scored, "scores"
     language = language_name(str(clip.language))
     if track:
-        return prosody.caption(track, words, duration_s, language), "measured"
+        return measured.caption(track, words, duration_s, language), "measured"
     content = f"of {language} speech" if words else "in which no words were recognised"
     return f"A recording {content}, {duration_s:.1f} seconds long.", "plain"

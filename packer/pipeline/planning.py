@@ -8,18 +8,18 @@ from functools import cached_property
 
 import msgspec
 
-from packer import align
-from packer.cache import Cache
-from packer.errors import DataError, UsageError
-from packer.languages import language_name
-from packer.processes import Mapper
-from packer.progress import note
-from packer.records import SPLITS, Rejection, Split
+from packer.core.cache import Cache
+from packer.core.errors import DataError, UsageError
+from packer.core.languages import language_name
+from packer.core.processes import Mapper
+from packer.core.progress import note
+from packer.core.records import SPLITS, Rejection, Split
+from packer.core.splits import SplitRule
+from packer.models import asr
+from packer.pipeline.settings import Settings
 from packer.release.format import EXCLUDED, SplitSource
-from packer.settings import Settings
 from packer.sources import Clip, Input, read_corpus
 from packer.sources.lists import read_exclusions, read_names
-from packer.splits import SplitRule
 
 _NO_LANGUAGE = "no language is given; add a language column, or pass --language"
 _SHOWN_LEAKS = 20
@@ -136,7 +136,7 @@ def _crossings(plan: Plan, kind: str, name_of: Callable[[Clip], str]) -> Iterato
 def _language_fault(clip: Clip) -> str | None:
     if clip.language is None:
         return _NO_LANGUAGE
-    if not clip.has_words and clip.language not in align.LANGUAGES:
+    if not clip.has_words and clip.language not in asr.LANGUAGES:
         return f"Parakeet does not know {language_name(clip.language)}; give timed words for this clip"
     return None
 

@@ -7,14 +7,16 @@ import numpy as np
 from msgspec import Struct
 from numpy.typing import NDArray
 
-from packer import align, audio, codec, deflate, prosody
-from packer.cache import Cache, Key, key_of
-from packer.models import pinned_models
-from packer.records import CodecSpec
+from packer import audio
+from packer.core import deflate
+from packer.core.cache import Cache, Key, key_of
+from packer.core.package import code_digest, versions
+from packer.core.records import CodecSpec
+from packer.instruction.scored import Wording
+from packer.models import asr, codec, pitch
+from packer.models.pinned import pinned_models
 from packer.release.format import CaptionSource, Stack
-from packer.scores import Wording
 from packer.sources import Clip
-from packer.version import code_digest, versions
 
 
 class Encoded(Struct, array_like=True):
@@ -43,7 +45,7 @@ class Text(Struct, array_like=True):
     flags: list[str]
     words: int
     events: int
-    sidecar_opening: deflate.Piece
+    sidecar_opening: deflate.Deflated
 
 
 def stack_label(stack: Stack) -> bytes:
@@ -57,9 +59,9 @@ class Keys:
         models = (stack_label(stack), audio.AUDIO_VERSION)
         self._measure = measure
         self._codes = key_of("codes", models, spec.sha256, codec.ENGINE_VERSION)
-        self._words = key_of("words", models, pinned_models()["parakeet"].revision, align.ALIGNER_VERSION)
+        self._words = key_of("words", models, pinned_models()["parakeet"].revision, asr.RECOGNISER_VERSION)
         writer = (code_digest(), versions("isal"), wording.format_id, wording.identity, measure)
-        self._outcome = key_of("outcome", self._codes, self._words, prosody.track_key(""), writer)
+        self._outcome = key_of("outcome", self._codes, self._words, pitch.track_key(""), writer)
 
     def codes(self, clip: Clip) -> Key:
         return key_of(self._codes, clip.sha256)
@@ -68,7 +70,7 @@ class Keys:
         return None if clip.has_words else key_of(self._words, clip.sha256)
 
     def track(self, clip: Clip) -> Key | None:
-        return prosody.track_key(clip.sha256) if self._measure and not clip.is_described else None
+        return pitch.track_key(clip.sha256) if self._measure and not clip.is_described else None
 
     def inferred(self, clips: Sequence[Clip], cache: Cache) -> NDArray[np.bool_]:
         """For each clip, whether the cache holds all that it needs of a model."""

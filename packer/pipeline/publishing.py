@@ -7,13 +7,14 @@ from pathlib import Path
 import pyarrow as pa
 from msgspec.structs import asdict
 
-from packer.errors import PackerError, UsageError
-from packer.files import file_stamp
+from packer.core.errors import PackerError, UsageError
+from packer.core.files import file_stamp
+from packer.core.processes import Mapper
+from packer.core.progress import progress
+from packer.core.records import SPLITS, Rejection, Split
 from packer.pipeline.assembly import ShardTask, assemble_shard, carry_over
 from packer.pipeline.planning import Plan
-from packer.processes import Mapper
-from packer.progress import progress
-from packer.records import SPLITS, Rejection, Split
+from packer.pipeline.settings import Settings
 from packer.release import Release
 from packer.release import format as fmt
 from packer.release.documents import About, write_document, write_documents
@@ -21,7 +22,6 @@ from packer.release.folder import check_replaceable, replacing
 from packer.release.reader import read_document, read_manifest
 from packer.release.schemas import index_schema
 from packer.release.shards import WrittenShards
-from packer.settings import Settings
 
 
 def published_stack(out: Path) -> fmt.Stack | None:

@@ -5,9 +5,9 @@ from typing import Protocol
 
 from msgspec import Struct
 
-from packer.hardware import Placement
+from packer.core.hardware import Placement
+from packer.core.processes import Result, Task
 from packer.pipeline.unit import Job, Unit, UnitResult
-from packer.processes import Result, Task
 from packer.release.format import Stack
 
 

@@ -4,17 +4,18 @@ from collections.abc import Callable
 
 import msgspec
 
-from packer import audio, hardware
-from packer.cache import Cache
-from packer.codec.ops import triton_usable
-from packer.errors import UsageError
-from packer.hardware import Placement, PrecisionChoice
+from packer import audio
+from packer.core import hardware
+from packer.core.cache import Cache
+from packer.core.errors import UsageError
+from packer.core.hardware import Placement, PrecisionChoice
+from packer.core.package import versions
+from packer.models.codec.ops import triton_usable
 from packer.pipeline.products import Keys
 from packer.pipeline.runner import Runner, Worker
+from packer.pipeline.settings import Settings
 from packer.release.format import Stack
-from packer.settings import Settings
 from packer.sources import Clip
-from packer.version import versions
 
 
 def describe_worker(device: str, choice: PrecisionChoice, threads: int) -> Worker:

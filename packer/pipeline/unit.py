@@ -12,22 +12,23 @@ from pathlib import Path
 import msgspec
 from msgspec import Struct
 
-from packer import align, audio, codec, prosody
+from packer import audio
 from packer.audio.spool import Spooled, SpoolWriter, spool_folder
-from packer.cache import Key, Location, PackReader, write_pack
-from packer.errors import ClipError
-from packer.hardware import Placement
+from packer.core.cache import Key, Location, PackReader, write_pack
+from packer.core.errors import ClipError
+from packer.core.hardware import Placement
+from packer.core.processes import Pool, batched
+from packer.core.records import CodecSpec, Recognition, Rejection
+from packer.core.timebase import SPEECH_RATE, to_seconds
+from packer.instruction.scored import Wording
+from packer.models import asr, codec, pitch
 from packer.pipeline.composing import compose
 from packer.pipeline.products import Encoded, Outcome, text_key
-from packer.processes import Pool, batched
-from packer.records import CodecSpec, Recognition, Rejection
 from packer.release.members import CODES_DTYPE
-from packer.scores import Wording
 from packer.sources import Clip
 from packer.sources.locating import hash_key
 from packer.sources.model import mismatch
 from packer.sources.scanning import merged_notes
-from packer.timebase import SPEECH_RATE, to_seconds
 
 _DECODE_BATCH = 64  # recordings in one task for a feeder, or fewer once they have this many bytes
 _DECODE_BATCH_BYTES = 1 << 20
@@ -89,7 +90,7 @@ class Decoded(Struct):
     hashes: list[tuple[Key, bytes]] = []
     unreadable: list[Rejection] = []
     for_codec: Spooled | None = None
-    for_aligner: Spooled | None = None
+    for_recogniser: Spooled | None = None
     made: dict[Key, bytes] = {}
 
 
@@ -101,9 +102,9 @@ def run_unit(job: Job, unit: Unit, feeders: Pool, models: Pool, placement: Place
         decoded = [item for wait in waits for item in wait()]
         to_encode = {r.codes.key: d.for_codec for r, d in zip(unit, decoded, strict=True) if d.for_codec}
         to_hear = {
-            r.words.key: d.for_aligner
+            r.words.key: d.for_recogniser
             for r, d in zip(unit, decoded, strict=True)
-            if r.words and d.for_aligner
+            if r.words and d.for_recogniser
         }
         inferred, result = models.submit(_infer, job, placement, to_encode, to_hear)()
     finished = feeders.submit(_finish, job, unit, decoded, inferred)()
@@ -158,9 +159,9 @@ def _decode_one(
     if _is_missing(recording.codes):
         decoded.for_codec = for_codec.end()
     if _is_missing(recording.words):
-        decoded.for_aligner = speech.end()
+        decoded.for_recogniser = speech.end()
     if recording.track and _is_missing(recording.track):
-        decoded.made[recording.track.key] = prosody.track(speech.end()).to_bytes()
+        decoded.made[recording.track.key] = pitch.track(speech.end()).to_bytes()
     return decoded
 
 
@@ -184,7 +185,7 @@ def _read_checked(recording: Recording, needs_samples: bool, decoded: Decoded) -
 
 
 _encoder = cache(codec.load_encoder)  # a model process keeps its models from unit to unit
-_aligner = cache(align.load_aligner)
+_recogniser = cache(asr.load_recogniser)
 
 
 def _infer(
@@ -203,7 +204,7 @@ def _infer(
             )
             result.encode_audio_s += to_seconds(waveform.shape[0], job.spec.sample_rate)
     if to_hear:
-        heard = _aligner(placement).recognise(list(to_hear.values()))
+        heard = _recogniser(placement).recognise(list(to_hear.values()))
         made.update(zip(to_hear, map(msgspec.msgpack.encode, heard), strict=True))
     return made, result
 
@@ -242,7 +243,7 @@ def _finish(job: Job, unit: Unit, decoded: list[Decoded], inferred: dict[Key, by
                         merged_notes([reader.read(location) for location in task.notes]),
                         to_seconds(encoded.samples, job.spec.sample_rate),
                         None if task.clip.has_words else _recognition(value_of(recording.words)),
-                        prosody.Track.from_bytes(value_of(recording.track)) if task.measured else None,
+                        pitch.Track.from_bytes(value_of(recording.track)) if task.measured else None,
                         job.wording,
                     )
                     outcome = Outcome(None, encoded.samples, script_wer)

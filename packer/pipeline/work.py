@@ -6,13 +6,13 @@ from itertools import islice
 
 import msgspec
 
-from packer.cache import Cache, Key, PackReader
+from packer.core.cache import Cache, Key, PackReader
+from packer.core.processes import batched
+from packer.core.progress import progress
+from packer.core.records import Rejection
 from packer.pipeline.products import Keys, Outcome, text_key
 from packer.pipeline.runner import Runner
 from packer.pipeline.unit import ClipTask, Job, Product, Recording, Unit, UnitResult, run_unit_without_models
-from packer.processes import batched
-from packer.progress import progress
-from packer.records import Rejection
 from packer.sources import Clip
 from packer.sources.locating import hash_key
 from packer.sources.model import mismatch

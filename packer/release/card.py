@@ -10,9 +10,9 @@ import jinja2
 import pyarrow as pa
 import yaml
 
-from packer.assets import ASSETS
-from packer.languages import language_name
-from packer.records import SPLITS, Rejection
+from packer.core.languages import language_name
+from packer.core.package import ASSETS
+from packer.core.records import SPLITS, Rejection
 from packer.release import format as fmt
 from packer.release.schemas import card_features
 from packer.release.totals import coverage_by, flag_counts

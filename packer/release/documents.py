@@ -9,9 +9,9 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 from msgspec import Struct
 
-from packer.assets import ASSETS
-from packer.files import atomic_write, sha256_file
-from packer.records import SPLITS, Rejection, Split
+from packer.core.files import atomic_write, sha256_file
+from packer.core.package import ASSETS
+from packer.core.records import SPLITS, Rejection, Split
 from packer.release import format as fmt
 from packer.release.card import render_card
 from packer.release.totals import totals_of

@@ -12,10 +12,10 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from packer.assets import ASSETS
-from packer.errors import UsageError
-from packer.files import sync
-from packer.progress import note
+from packer.core.errors import UsageError
+from packer.core.files import sync
+from packer.core.package import ASSETS
+from packer.core.progress import note
 from packer.release import format as fmt
 
 _OUR_FILES = (fmt.CARD, fmt.MANIFEST, fmt.LOCK, fmt.INDEX, fmt.REJECTED, fmt.RUN)

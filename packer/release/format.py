@@ -5,9 +5,9 @@ from typing import Annotated, Any, Literal
 
 from msgspec import Meta, Struct
 
-from packer.hardware import Precision
-from packer.models import PinnedModel
-from packer.records import CodecSpec, Event, Split, Word
+from packer.core.hardware import Precision
+from packer.core.records import CodecSpec, Event, Split, Word
+from packer.models.pinned import PinnedModel
 
 FORMAT_VERSION = 1
 

@@ -6,8 +6,8 @@ from pathlib import Path
 import msgspec
 from isal import isal_zlib
 
-from packer.errors import ClipError
-from packer.limits import MAX_SIDECAR_BYTES
+from packer.core.errors import ClipError
+from packer.core.limits import MAX_SIDECAR_BYTES
 from packer.release.format import SidecarHead
 from packer.release.members import END_OF_HEAD, GZIP_WBITS
 

@@ -8,10 +8,10 @@ import msgspec
 import numpy as np
 from isal import isal_zlib
 
-from packer import deflate
-from packer.errors import ClipError
-from packer.limits import MAX_SIDECAR_BYTES
-from packer.records import CODEBOOKS
+from packer.core import deflate
+from packer.core.errors import ClipError
+from packer.core.limits import MAX_SIDECAR_BYTES
+from packer.core.records import CODEBOOKS
 from packer.release.format import SidecarHead
 
 CODES_DTYPE = np.dtype("<i2")
@@ -31,11 +31,11 @@ def npy_header(frames: int) -> bytes:
     return header.getvalue()
 
 
-def sidecar_opening(head: SidecarHead) -> deflate.Piece:
+def sidecar_opening(head: SidecarHead) -> deflate.Deflated:
     return deflate.piece(msgspec.json.encode(head).removesuffix(b"}") + END_OF_HEAD)
 
 
-def sidecar_member(opening: deflate.Piece, records: Sequence[deflate.Piece]) -> bytes:
+def sidecar_member(opening: deflate.Deflated, records: Sequence[deflate.Deflated]) -> bytes:
     """`records` are the clip's own record, then its annotation records."""
     source, *annotations = records
     separated = [piece for annotation in annotations for piece in (_COMMA, annotation)][1:]

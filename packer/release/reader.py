@@ -14,10 +14,10 @@ import pyarrow.parquet as pq
 from numpy.typing import NDArray
 from xxhash import xxh3_64_hexdigest
 
-from packer.errors import ClipError, DataError, UsageError
-from packer.files import file_stamp, sha256_file
-from packer.limits import MAX_JSON_FILE_BYTES, MAX_SIDECAR_BYTES
-from packer.records import CODEBOOKS, SPLITS, Codes, Rejection
+from packer.core.errors import ClipError, DataError, UsageError
+from packer.core.files import file_stamp, sha256_file
+from packer.core.limits import MAX_JSON_FILE_BYTES, MAX_SIDECAR_BYTES
+from packer.core.records import CODEBOOKS, SPLITS, Codes, Rejection
 from packer.release import format as fmt
 from packer.release.folder import recover
 from packer.release.members import CODES_DTYPE, npy_header, unpack_sidecar

@@ -4,7 +4,7 @@ from collections.abc import Collection
 
 from msgspec.structs import replace
 
-from packer.errors import UsageError
+from packer.core.errors import UsageError
 from packer.release.folder import is_release
 from packer.release.reader import open_release
 from packer.sources import Input

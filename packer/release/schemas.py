@@ -6,7 +6,7 @@ import msgspec
 import pyarrow as pa
 from msgspec import inspect
 
-from packer.records import CODEBOOKS, Rejection
+from packer.core.records import CODEBOOKS, Rejection
 from packer.release import format as fmt
 
 # `schemas/NAME.schema.json` for each; `scripts/write_schemas.py` writes them.

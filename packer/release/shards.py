@@ -13,8 +13,8 @@ import pyarrow as pa
 from msgspec import Struct
 from xxhash import xxh3_64_hexdigest
 
-from packer.files import atomic_write
-from packer.records import Split
+from packer.core.files import atomic_write
+from packer.core.records import Split
 from packer.release import format as fmt
 from packer.release.members import npy_header
 from packer.release.schemas import index_schema

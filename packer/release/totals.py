@@ -6,9 +6,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from msgspec import Struct
 
-from packer.records import SPLITS
+from packer.core.records import SPLITS
+from packer.core.splits import group_of
 from packer.release.format import Totals
-from packer.splits import group_of
 
 
 class Coverage(Struct, frozen=True):

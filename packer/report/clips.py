@@ -11,12 +11,12 @@ from msgspec import Struct
 from numpy.typing import NDArray
 
 from packer.audit.grammar import GrammarError, parse_instruction
-from packer.errors import ClipError, DataError
-from packer.languages import language_name
-from packer.output import counted
-from packer.processes import process_map
-from packer.progress import progress
-from packer.records import CODEBOOKS, Codes
+from packer.core.errors import ClipError, DataError
+from packer.core.languages import language_name
+from packer.core.output import counted
+from packer.core.processes import process_map
+from packer.core.progress import progress
+from packer.core.records import CODEBOOKS, Codes
 from packer.release import Example, Release
 from packer.release.format import SidecarHead, sidecar_shard_of
 from packer.release.heads import read_head

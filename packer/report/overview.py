@@ -9,13 +9,13 @@ from markupsafe import Markup
 from msgspec import Struct
 from scipy.special import entr
 
-from packer.limits import LONG_CLIP_S
+from packer.core.limits import LONG_CLIP_S
+from packer.core.timebase import PAUSE_S
 from packer.release import Release
 from packer.release.format import CARD
 from packer.release.totals import flag_counts
 from packer.report import plots
 from packer.report.clips import Survey
-from packer.timebase import PAUSE_S
 
 _UNTITLED = "Release"
 _COMMONEST = 10

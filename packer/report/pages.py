@@ -10,9 +10,9 @@ import jinja2
 import msgspec
 from isal import igzip
 
-from packer.languages import language_name
-from packer.output import counted
-from packer.version import VERSION
+from packer.core.languages import language_name
+from packer.core.output import counted
+from packer.core.package import VERSION
 
 FILES = "report-files"  # the one folder beside the pages
 

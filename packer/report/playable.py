@@ -6,7 +6,7 @@ import numpy as np
 
 from packer import audio
 from packer.audio import Audio
-from packer.limits import LONG_CLIP_S
+from packer.core.limits import LONG_CLIP_S
 from packer.report.pages import FILES
 from packer.sources import AudioRef
 

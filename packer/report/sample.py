@@ -7,18 +7,20 @@ from pathlib import Path
 import numpy as np
 from msgspec import Struct
 
-from packer import audio, codec, hardware, prosody
+from packer import audio
 from packer.audio import Audio
-from packer.errors import ClipError, DataError, UsageError
-from packer.progress import note, progress
-from packer.prosody.tracking import FRAME_RATE
-from packer.records import CodecSpec
+from packer.core import hardware
+from packer.core.errors import ClipError, DataError, UsageError
+from packer.core.progress import note, progress
+from packer.core.records import CodecSpec
+from packer.core.timebase import SPEECH_RATE, frame_count
+from packer.models import codec, pitch
+from packer.models.pitch import FRAME_RATE
 from packer.release import Example, Release
 from packer.release.format import clip_key
 from packer.report.pages import write_data
 from packer.report.playable import HEARD_S, read_opening, write_playable
 from packer.sources import AudioRef, Input, open_corpus
-from packer.timebase import SPEECH_RATE, frame_count
 
 _SILENCE = 1e-3  # a lower peak is not drawn at full height
 
@@ -147,7 +149,7 @@ def _sound(folder: Path, name: str, sound: Audio) -> _Sound:
     speech = audio.convert(sound, SPEECH_RATE)
     peaks = np.maximum.reduceat(np.abs(speech[:, 0]), np.arange(0, len(speech), SPEECH_RATE // FRAME_RATE))
     percent = np.rint(100 * peaks / peaks.max(initial=_SILENCE))
-    pitch_hz = np.rint(np.nan_to_num(prosody.track(speech).pitch_hz))
+    pitch_hz = np.rint(np.nan_to_num(pitch.track(speech).pitch_hz))
     return _Sound(
         write_playable(folder, name, sound), percent.astype(int).tolist(), pitch_hz.astype(int).tolist()
     )

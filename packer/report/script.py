@@ -6,8 +6,8 @@ from collections.abc import Iterator, Sequence
 from msgspec import Struct
 
 from packer.audit.grammar import Instruction
-from packer.errors import ClipError
-from packer.records import Word
+from packer.core.errors import ClipError
+from packer.core.records import Word
 
 Span = tuple[str, float, float]  # text, start, end
 

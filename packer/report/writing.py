@@ -6,7 +6,7 @@ from pathlib import Path
 import pyarrow as pa
 
 from packer.audit import Report, verify
-from packer.output import output_folder
+from packer.core.output import output_folder
 from packer.release import Release
 from packer.release.format import EXCLUDED
 from packer.release.totals import coverage_by

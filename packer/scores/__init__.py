@@ -1,6 +1,5 @@
-"""Emotion and voice scores: their names, their percentiles, and the words that describe them."""
+"""Emotion and voice scores: their names and their percentiles."""
 
 from packer.scores.names import canonical_scores, score_name
-from packer.scores.wording import Cues, Wording
 
-__all__ = ["Cues", "Wording", "canonical_scores", "score_name"]
+__all__ = ["canonical_scores", "score_name"]

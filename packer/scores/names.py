@@ -8,8 +8,8 @@ from typing import Literal
 
 import msgspec
 
-from packer.errors import ClipError
-from packer.records import Scores
+from packer.core.errors import ClipError
+from packer.core.records import Scores
 
 HEADS_FILE = Path(__file__).with_name("heads.tsv")
 NOISE = 0.1  # raw; a head that is nearly always zero wanders by less than this

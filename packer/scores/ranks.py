@@ -11,8 +11,8 @@ import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
-from packer.errors import UsageError
-from packer.files import atomic_write
+from packer.core.errors import UsageError
+from packer.core.files import atomic_write
 
 Floats = NDArray[np.float64]
 

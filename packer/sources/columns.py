@@ -10,15 +10,15 @@ from typing import Any, NamedTuple, TypeVar
 import msgspec
 from msgspec import Raw, Struct
 
-from packer.errors import ClipError
-from packer.limits import MAX_ID_CHARS
-from packer.records import Delivery, Notes
+from packer.core.errors import ClipError
+from packer.core.limits import MAX_ID_CHARS
+from packer.core.records import Delivery, Notes
+from packer.core.text import spoken_part
 from packer.scores import score_name
 from packer.sources import laion, timed, values
 from packer.sources.jsontext import members_of, parse_json, read_json
 from packer.sources.model import AudioRef, Head, Record
 from packer.sources.tables import column_name
-from packer.wer import spoken_part
 
 Value = TypeVar("Value")
 

@@ -13,12 +13,12 @@ from typing import Any
 
 import msgspec
 
-from packer import deflate
-from packer.cache import Cache
-from packer.errors import ClipError, DataError
-from packer.processes import Mapper, process_map
-from packer.progress import note
-from packer.records import Notes, Rejection
+from packer.core import deflate
+from packer.core.cache import Cache
+from packer.core.errors import ClipError, DataError
+from packer.core.processes import Mapper, process_map
+from packer.core.progress import note
+from packer.core.records import Notes, Rejection
 from packer.sources import laion, values
 from packer.sources.listing import list_annotations, list_audio, list_input, list_rows
 from packer.sources.locating import find_files, hash_audio

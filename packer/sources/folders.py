@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from packer import audio
-from packer.output import OUTPUT_MARK
-from packer.progress import note
+from packer.core.output import OUTPUT_MARK
+from packer.core.progress import note
 
 # A file with one of these endings is a recording even if it does not decode: that must be reported.
 _AUDIO = {".aac", ".aif", ".aiff", ".flac", ".m4a", ".mp3", ".mp4", ".oga", ".ogg", ".opus", ".wav", ".webm"}

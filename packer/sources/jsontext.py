@@ -11,9 +11,9 @@ import msgspec
 import numpy as np
 from msgspec import Raw
 
-from packer.errors import ClipError, DataError
-from packer.files import file_stamp
-from packer.limits import MAX_JSON_FILE_BYTES, MAX_NESTING, MAX_RECORD_BYTES
+from packer.core.errors import ClipError, DataError
+from packer.core.files import file_stamp
+from packer.core.limits import MAX_JSON_FILE_BYTES, MAX_NESTING, MAX_RECORD_BYTES
 
 Members = dict[str, Raw]  # an object whose values are not parsed yet
 

@@ -6,8 +6,8 @@ import msgspec
 from msgspec import Struct, field
 from msgspec.structs import replace
 
-from packer.errors import ClipError
-from packer.records import Event, Scores, Sentence
+from packer.core.errors import ClipError
+from packer.core.records import Event, Scores, Sentence
 from packer.sources import timed, values
 from packer.sources.jsontext import Members
 from packer.sources.model import Record

@@ -6,11 +6,11 @@ from pathlib import Path
 import msgspec
 from msgspec import Struct
 
-from packer.errors import DataError, UsageError
-from packer.files import Stamp, stamp
-from packer.limits import MAX_RECORD_BYTES
-from packer.processes import batched
-from packer.progress import note
+from packer.core.errors import DataError, UsageError
+from packer.core.files import Stamp, stamp
+from packer.core.limits import MAX_RECORD_BYTES
+from packer.core.processes import batched
+from packer.core.progress import note
 from packer.sources import tars, values
 from packer.sources.columns import Home, is_known, misspellings, parse_record, path_id
 from packer.sources.folders import is_recording, walk

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from pathlib import Path
 
-from packer.errors import ClipError, DataError, UsageError
+from packer.core.errors import ClipError, DataError, UsageError
 from packer.sources import values
 from packer.sources.jsontext import parse_json
 from packer.sources.tables import column_name, read_lines, read_table

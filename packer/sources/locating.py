@@ -4,11 +4,11 @@ import unicodedata
 from functools import partial
 from pathlib import Path
 
-from packer.cache import Cache, Key, key_of, write_pack
-from packer.errors import ClipError
-from packer.files import file_stamp
-from packer.processes import Mapper, batched
-from packer.progress import progress
+from packer.core.cache import Cache, Key, key_of, write_pack
+from packer.core.errors import ClipError
+from packer.core.files import file_stamp
+from packer.core.processes import Mapper, batched
+from packer.core.progress import progress
 from packer.sources.model import AudioRef, Head
 
 _FIND_BATCH = 20_000

@@ -8,11 +8,11 @@ from typing import Any
 import msgspec
 from msgspec import Struct
 
-from packer.errors import ClipError
-from packer.files import Stamp, stamp
-from packer.limits import MAX_AUDIO_BYTES
-from packer.records import Event, Notes, Split
-from packer.splits import group_of
+from packer.core.errors import ClipError
+from packer.core.files import Stamp, stamp
+from packer.core.limits import MAX_AUDIO_BYTES
+from packer.core.records import Event, Notes, Split
+from packer.core.splits import group_of
 
 _HASH_CHUNK_BYTES = 1 << 20
 

@@ -9,16 +9,16 @@ from msgspec import Struct
 from msgspec.structs import asdict, replace
 from xxhash import xxh3_128_digest
 
-from packer import deflate
-from packer.cache import Cache, Key, key_of, write_pack
-from packer.errors import ClipError
-from packer.files import Stamp, file_stamp
-from packer.processes import Mapper
-from packer.progress import progress
-from packer.records import Event, Notes
+from packer.core import deflate
+from packer.core.cache import Cache, Key, key_of, write_pack
+from packer.core.errors import ClipError
+from packer.core.files import Stamp, file_stamp
+from packer.core.package import code_digest
+from packer.core.processes import Mapper
+from packer.core.progress import progress
+from packer.core.records import Event, Notes
 from packer.sources.listing import Batch
 from packer.sources.model import Head
-from packer.version import code_digest
 
 
 class Scanned(Struct, frozen=True, array_like=True, gc=False):
@@ -55,7 +55,7 @@ def notes_key(digest: bytes, code: str | None = None) -> Key:
 
 
 def source_key(digest: bytes) -> Key:
-    """Of the record's JSON, as a `deflate.Piece`."""
+    """Of the record's JSON, as a `deflate.Deflated`."""
     return key_of("source", isal.__version__, digest)
 
 

@@ -8,8 +8,8 @@ from itertools import chain, islice
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from packer.errors import ClipError, DataError, UsageError
-from packer.limits import MAX_RECORD_BYTES
+from packer.core.errors import ClipError, DataError, UsageError
+from packer.core.limits import MAX_RECORD_BYTES
 from packer.sources.jsontext import json_records, parse_json
 
 JSON_SUFFIXES = (".json", ".jsonl", ".ndjson")

@@ -7,9 +7,9 @@ from pathlib import Path, PurePosixPath
 
 import msgspec
 
-from packer.errors import DataError
-from packer.files import Stamp
-from packer.limits import MAX_RECORD_BYTES
+from packer.core.errors import DataError
+from packer.core.files import Stamp
+from packer.core.limits import MAX_RECORD_BYTES
 from packer.sources.folders import NOT_AUDIO, is_hidden
 from packer.sources.model import AudioRef
 

@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from packer.errors import ClipError
-from packer.records import Event, Sentence, Word
+from packer.core.errors import ClipError
+from packer.core.records import Event, Sentence, Word
 from packer.sources import values
 
 Item = Mapping[str, Any]

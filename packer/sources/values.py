@@ -6,9 +6,9 @@ import unicodedata
 from collections.abc import Mapping
 from typing import Any
 
-from packer.errors import ClipError
-from packer.languages import language_code
-from packer.records import SPLITS, Scores, Split
+from packer.core.errors import ClipError
+from packer.core.languages import language_code
+from packer.core.records import SPLITS, Scores, Split
 from packer.scores import canonical_scores, score_name
 
 _SPLIT_ALIASES: dict[str, Split] = {

@@ -10,9 +10,9 @@ import msgspec
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from packer.errors import DataError, UsageError
-from packer.processes import batched
-from packer.progress import progress
+from packer.core.errors import DataError, UsageError
+from packer.core.processes import batched
+from packer.core.progress import progress
 from packer.release import Example, Release, open_release
 from packer.release import format as fmt
 from packer.training.layouts import CHANNELS, IGNORE, Layout, Layouts, Rows, labels_of

@@ -7,8 +7,8 @@ from typing import Literal
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from packer.errors import DataError
-from packer.records import CODEBOOKS
+from packer.core.errors import DataError
+from packer.core.records import CODEBOOKS
 from packer.training.prompts import Prompt
 from packer.training.vocabulary import TokenIds, Vocabulary
 

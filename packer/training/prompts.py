@@ -7,9 +7,9 @@ from typing import Any, Literal, get_args
 
 from xxhash import xxh3_64_intdigest
 
-from packer.errors import UsageError
-from packer.languages import language_name
-from packer.records import Codes
+from packer.core.errors import UsageError
+from packer.core.languages import language_name
+from packer.core.records import Codes
 
 Dialect = Literal["general-script", "square-durations", "caption-transcript"]
 TextField = Literal["script", "words"]

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from packer.errors import UsageError
+from packer.core.errors import UsageError
 from packer.release import SplitView
 
 Lengths = NDArray[np.int64]

@@ -8,7 +8,7 @@ from typing import Any
 import msgspec
 from msgspec import Struct
 
-from packer.errors import DataError, UsageError
+from packer.core.errors import DataError, UsageError
 
 _CONFIG_FIELDS = {  # in config.json; the first that is set wins
     "pad": ("pad_token_id",),

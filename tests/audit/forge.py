@@ -16,8 +16,8 @@ import pyarrow.parquet as pq
 import yaml
 from xxhash import xxh3_64_hexdigest
 
+from packer.core.records import SPLITS, Word
 from packer.instruction import render_instruction, render_script, sentences_of, timeline
-from packer.records import SPLITS, Word
 from packer.release import format as fmt
 from packer.release import open_release
 from packer.release.documents import About, write_documents

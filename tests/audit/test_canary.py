@@ -7,9 +7,10 @@ import numpy as np
 import pytest
 
 import packer
-from packer import align, audio, codec
+from packer import audio
 from packer.audit import verify
-from packer.errors import UsageError
+from packer.core.errors import UsageError
+from packer.models import asr, codec
 from tests.audit.forge import Forge, errors_of
 from tests.support import EXAMPLES, TINY_CHECKPOINT
 
@@ -23,7 +24,7 @@ SPEECH = {
 def test_real_speech_passes_and_exchanged_codes_fail(
     external_data, mimi_weights, parakeet_weights, tmp_path, monkeypatch
 ):
-    monkeypatch.setattr(align, "load_aligner", cache(align.load_aligner))  # load it once for all audits
+    monkeypatch.setattr(asr, "load_recogniser", cache(asr.load_recogniser))  # load it once for all audits
     rows = []
     for number, (name, transcript) in enumerate(SPEECH.items()):
         samples = audio.convert(audio.decode(external_data / "data/speech" / name), 24_000)

@@ -6,7 +6,7 @@ import sys
 import pytest
 
 from packer.audit import ERRORS, WARNINGS, findings, verify
-from packer.errors import UsageError
+from packer.core.errors import UsageError
 from packer.release import open_release
 from tests.support import EXAMPLES, ROOT, run_packer
 

@@ -12,7 +12,7 @@ import pytest
 from isal import igzip
 
 from packer.audit import verify
-from packer.limits import MAX_SIDECAR_BYTES
+from packer.core.limits import MAX_SIDECAR_BYTES
 from packer.release.shards import tar_member
 from tests.audit.forge import edit_index, edit_json, errors_of, reseal_files
 

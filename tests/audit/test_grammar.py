@@ -9,9 +9,9 @@ from hypothesis import strategies as st
 from packer.audit.findings import Findings
 from packer.audit.grammar import Burst, GrammarError, PrintedLine, parse_instruction
 from packer.audit.instructions import check_against_sidecar
-from packer.errors import ClipError
+from packer.core.errors import ClipError
+from packer.core.records import Event, Sentence, Word
 from packer.instruction import fit_to_duration, render_instruction, render_script, sentences_of, timeline
-from packer.records import Event, Sentence, Word
 from packer.release import format as fmt
 
 OPENING = "GENERAL: A voice.\nSCRIPT:\n"

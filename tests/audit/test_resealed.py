@@ -7,7 +7,7 @@ import pytest
 from msgspec import Raw
 
 from packer.audit import verify
-from packer.records import Rejection
+from packer.core.records import Rejection
 from tests.audit.forge import errors_of, npy, warnings_of
 
 CLIP = "en-station-1"  # in train; two sentences with a pause between them

@@ -6,8 +6,8 @@ import shutil
 import pytest
 
 from packer.audit import verify
-from packer.files import sha256_file
-from packer.records import Rejection
+from packer.core.files import sha256_file
+from packer.core.records import Rejection
 from tests.audit.forge import errors_of
 from tests.support import EXAMPLES
 

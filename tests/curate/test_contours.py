@@ -6,16 +6,17 @@ import json
 import numpy as np
 import pytest
 
-from packer import audio, prosody
+from packer import audio
+from packer.core.errors import DataError, UsageError
+from packer.core.timebase import SPEECH_RATE
 from packer.curate.contours import find_contours
 from packer.curate.contours.families import group
 from packer.curate.contours.judgments import Distribution, Trial, distributions, read_judgments
 from packer.curate.contours.lift import lifts
 from packer.curate.contours.shapes import BINS, contour_of
-from packer.errors import DataError, UsageError
-from packer.timebase import SPEECH_RATE
+from packer.models import pitch
 from tests.corpora import fingerprint
-from tests.prosody.signals import noise, silence, voice
+from tests.models.pitch.signals import noise, silence, voice
 from tests.support import EXAMPLES, TINY_CHECKPOINT, run_packer
 
 SHAPES = {
@@ -83,7 +84,7 @@ def test_a_second_run_tracks_nothing_and_row_order_changes_nothing(tmp_path, mon
     (tmp_path / "reversed.jsonl").write_text(
         "\n".join((EXAMPLES / "clips.jsonl").read_text().splitlines()[::-1])
     )
-    monkeypatch.delattr(prosody, "track")  # so few clips are one task, which runs in this process
+    monkeypatch.delattr(pitch, "track")  # so few clips are one task, which runs in this process
     find_contours(
         tmp_path / "reversed.jsonl", tmp_path / "b", cache=tmp_path / "cache", families=3, audio=EXAMPLES
     )
@@ -126,8 +127,8 @@ def test_a_contour_bridges_gaps_and_ignores_blips_and_octave_errors():
     cents[[150, 151, 350]] += 1200
     cents[10:12] = 5000
     level_db = np.zeros(500, np.int8)
-    np.testing.assert_allclose(contour_of(prosody.Track(cents, level_db)), curve([-4, 4]), atol=0.15)
-    assert contour_of(prosody.Track(cents[:115], level_db[:115])) is None
+    np.testing.assert_allclose(contour_of(pitch.Track(cents, level_db)), curve([-4, 4]), atol=0.15)
+    assert contour_of(pitch.Track(cents[:115], level_db[:115])) is None
 
 
 def test_unequal_noisy_families_are_found_and_hold_on_unseen_clips():

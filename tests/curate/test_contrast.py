@@ -3,8 +3,8 @@
 import numpy as np
 import pytest
 
+from packer.core.errors import DataError, UsageError
 from packer.curate.contrast import contrast
-from packer.errors import DataError, UsageError
 from packer.scores.names import EMOTIONS
 from packer.sources import Input
 from tests.curate.planted import read_jsonl, write_jsonl

@@ -11,11 +11,11 @@ import pyarrow.parquet as pq
 import pytest
 from msgspec.structs import replace
 
+from packer.core.errors import DataError, UsageError
 from packer.curate.mining import free_order
 from packer.curate.mining.mine import Options, mine
 from packer.curate.mining.rules import Rule
 from packer.curate.ranking import rank
-from packer.errors import DataError, UsageError
 from packer.sources import Input
 from tests.curate.planted import brute_force, exact_percentiles, read_jsonl, tied_rows, write_jsonl
 from tests.support import run_packer

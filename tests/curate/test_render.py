@@ -8,16 +8,16 @@ import pytest
 
 import packer
 from packer import audio
+from packer.core.errors import ClipError, DataError, UsageError
+from packer.core.files import sha256_file
+from packer.core.splits import SplitRule
 from packer.curate.mining.joining import CEILING, join, limit, loudness
 from packer.curate.mining.mine import Options, mine
 from packer.curate.mining.rendering import MIXED_SPLITS
 from packer.curate.mining.rules import Rule
 from packer.curate.mining.splitting import Splitting
 from packer.curate.ranking import rank
-from packer.errors import ClipError, DataError, UsageError
-from packer.files import sha256_file
 from packer.sources import Input
-from packer.splits import SplitRule
 from tests.curate.planted import read_jsonl, write_jsonl
 from tests.support import DATA, run_packer
 
@@ -171,7 +171,7 @@ def test_real_recordings_are_mined_on_measured_tempo(external_data, tmp_path, bu
     words = {}
     with (speech / "words.csv").open() as file:
         for row in csv.DictReader(file):
-            if "[" not in row["word"]:  # the aligner's marks
+            if "[" not in row["word"]:  # the recogniser's marks
                 words.setdefault(row.pop("file"), []).append(row)
     with (speech / "clips.csv").open() as file:
         clips = [

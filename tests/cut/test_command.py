@@ -8,14 +8,14 @@ import soundfile
 
 import packer
 from packer import audio
-from packer.align import Aligner
 from packer.audio import Audio
+from packer.core.errors import DataError
+from packer.core.text import word_error_rate
+from packer.core.timebase import SPEECH_RATE
 from packer.cut import Lengths, command, cut
-from packer.errors import DataError
+from packer.models.asr import Recogniser
 from packer.sources import Input
-from packer.timebase import SPEECH_RATE
-from packer.wer import word_error_rate
-from tests.align.signals import bursts, spoken
+from tests.models.asr.signals import bursts, spoken
 from tests.support import EXAMPLES, TINY_CHECKPOINT, run_packer
 
 RATE = 22050
@@ -50,12 +50,12 @@ def hearing_the_lines(monkeypatch):
     def transcribe(pieces, done):
         return [[w for w in WORDS if piece.start <= w.start * SPEECH_RATE < piece.end] for piece in pieces]
 
-    monkeypatch.setattr(command, "load_aligner", lambda placement: Aligner(transcribe))
+    monkeypatch.setattr(command, "load_recogniser", lambda placement: Recogniser(transcribe))
 
 
 @pytest.mark.parametrize(("name", "written"), [("take.wav", ".flac"), ("take.mp3", ".wav")])
 def test_given_words_are_cut_losslessly_and_without_a_model(take, tmp_path, monkeypatch, name, written):
-    monkeypatch.setattr(command, "load_aligner", None)
+    monkeypatch.setattr(command, "load_recogniser", None)
     audio.write(tmp_path / "take.mp3", audio.decode(take))
     row = {
         "audio": name,

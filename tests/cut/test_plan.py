@@ -4,12 +4,12 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from packer.align.sound import Span
+from packer.core.errors import UsageError
+from packer.core.records import Event, Notes, Sentence, Word
 from packer.cut.pieces import left_out, notes_of, to_piece, within
 from packer.cut.plan import Lengths, plan
-from packer.errors import UsageError
-from packer.records import Event, Notes, Sentence, Word
-from tests.align.signals import spoken
+from packer.models.sound import Span
+from tests.models.asr.signals import spoken
 
 
 def texts(words, clips):

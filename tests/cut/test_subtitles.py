@@ -1,7 +1,7 @@
 import pytest
 
+from packer.core.errors import ClipError
 from packer.cut.subtitles import find_subtitles, read_subtitles
-from packer.errors import ClipError
 
 SRT = """1
 00:00:01,000 --> 00:00:02,000

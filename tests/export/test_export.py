@@ -11,9 +11,9 @@ import soundfile
 
 import packer
 from packer import DataError, UsageError
-from packer.codec import load_decoder
+from packer.core.hardware import place
 from packer.export import decode_clip, export, runs
-from packer.hardware import place
+from packer.models.codec import load_decoder
 from packer.training import Prompt, PromptStyle
 from tests.corpora import fingerprint, laion_record, make_rows, sha256, wav_bytes, write_jsonl, write_tar
 from tests.support import TINY_CHECKPOINT, run_packer

@@ -3,8 +3,8 @@ import json
 import pytest
 
 from packer import instruction, open_release
-from packer.errors import ClipError
-from packer.records import Event, Sentence, Word
+from packer.core.errors import ClipError
+from packer.core.records import Event, Sentence, Word
 from tests.corpora import sha256, wav_bytes
 
 

@@ -8,7 +8,7 @@ import pytest
 
 from packer import DataError, UsageError, open_release
 from packer.pipeline.build import ClipsRejected
-from packer.runners.local import LocalRunner
+from packer.pipeline.runners.local import LocalRunner
 from tests.corpora import fingerprint, laion_record, make_rows, sha256, wav_bytes, write_jsonl, write_tar
 
 SPLIT = {"ratios": "60,20,20", "shards": 2}

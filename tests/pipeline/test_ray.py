@@ -6,7 +6,7 @@ import psutil
 import pytest
 
 from packer.pipeline import work
-from packer.settings import Settings
+from packer.pipeline.settings import Settings
 from tests.corpora import fingerprint, make_rows, write_jsonl
 from tests.support import unavailable
 
@@ -41,7 +41,7 @@ def test_the_release_is_the_local_one_though_an_actor_and_a_node_are_killed(
 ):
     import ray
 
-    from packer.runners.cluster import RayRunner
+    from packer.pipeline.runners.cluster import RayRunner
 
     manifest = write_jsonl(tmp_path / "in/clips.jsonl", make_rows(tmp_path / "in", 60))
     options = {"ratios": "60,20,20", "shards": 2}

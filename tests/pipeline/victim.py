@@ -10,9 +10,9 @@ import signal
 import sys
 from functools import partial
 
-import packer.building  # noqa: F401 (imported once, before forking)
-from packer import processes
+import packer.pipeline.building  # noqa: F401 (imported once, before forking)
 from packer.cli import main
+from packer.core import processes
 from packer.pipeline import build, work
 
 CHANGES = {"os.rename", "os.link", "os.mkdir", "os.remove", "os.rmdir", "os.chmod", "fcntl.flock"}

@@ -11,8 +11,8 @@ import pytest
 import webdataset
 
 import packer
+from packer.core.text import word_errors
 from packer.release.schemas import DESCRIBED, json_schema
-from packer.wer import word_errors
 from tests.corpora import make_rows, write_jsonl
 from tests.support import DATA, EXAMPLES, ROOT, TINY_CHECKPOINT
 

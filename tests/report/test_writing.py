@@ -5,9 +5,10 @@ import numpy as np
 import pytest
 import soundfile
 
-from packer import audio, deflate, open_release
-from packer.errors import ClipError, UsageError
-from packer.records import Word
+from packer import audio, open_release
+from packer.core import deflate
+from packer.core.errors import ClipError, UsageError
+from packer.core.records import Word
 from packer.release.format import SidecarHead
 from packer.release.heads import read_head
 from packer.release.members import sidecar_member, sidecar_opening

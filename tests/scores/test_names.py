@@ -5,7 +5,7 @@ import sys
 
 import pytest
 
-from packer.errors import ClipError
+from packer.core.errors import ClipError
 from packer.scores import canonical_scores, score_name
 from packer.scores.names import HEADS
 

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from scipy.stats import rankdata
 
-from packer.errors import UsageError
+from packer.core.errors import UsageError
 from packer.scores.ranks import KNOTS, fit, load_ranks, percentiles, percentiles_in, save_ranks
 
 

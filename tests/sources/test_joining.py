@@ -3,7 +3,7 @@ import os
 
 import pytest
 
-from packer.errors import ClipError, DataError
+from packer.core.errors import ClipError, DataError
 from packer.sources import Input, open_corpus
 from tests.corpora import laion_record, sha256, wav_bytes, write_jsonl, write_tar
 

@@ -5,9 +5,9 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from packer import limits
-from packer.errors import DataError
-from packer.records import Event, Word
+from packer.core import limits
+from packer.core.errors import DataError
+from packer.core.records import Event, Word
 from packer.sources import Input, open_corpus, read_records
 from tests.corpora import wav_bytes, write_jsonl
 

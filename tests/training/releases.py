@@ -4,7 +4,7 @@ import pytest
 
 import packer
 from packer.pipeline.build import run_build
-from packer.settings import load_settings
+from packer.pipeline.settings import load_settings
 from tests.support import DATA, EXAMPLES, TINY_CHECKPOINT
 
 TOKENIZER = DATA / "packing/tokenizer"

@@ -10,8 +10,8 @@ from numpy.typing import NDArray
 from scipy.cluster.vq import kmeans2, vq
 from scipy.optimize import linear_sum_assignment
 
+from packer.core.errors import DataError
 from packer.curate.contours.shapes import BINS, Contour
-from packer.errors import DataError
 
 Numbers = NDArray[np.intp]  # [clips], each clip's family
 

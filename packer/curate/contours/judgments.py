@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from msgspec import Struct
 
-from packer.errors import ClipError, DataError
+from packer.core.errors import ClipError, DataError
 from packer.sources import values
 from packer.sources.tables import Row, column_name, read_table
 

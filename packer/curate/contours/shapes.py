@@ -3,8 +3,8 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from packer.prosody import Track
-from packer.timebase import frame_count
+from packer.core.timebase import frame_count
+from packer.models.pitch import Track
 
 BINS = 20
 MIN_VOICED_FRAMES = 20

@@ -8,17 +8,17 @@ import numpy as np
 from msgspec import Struct
 from msgspec.structs import asdict, astuple
 
-from packer.cache import Cache
+from packer.core.cache import Cache
+from packer.core.errors import DataError, UsageError
+from packer.core.output import output_folder, write_csv, write_jsonl
+from packer.core.processes import process_map
+from packer.core.progress import note
+from packer.core.records import Rejection
 from packer.curate.contours.families import Family, group
 from packer.curate.contours.judgments import Distribution, Judgments, distributions, read_judgments
 from packer.curate.contours.lift import Lift, lifts
 from packer.curate.contours.shapes import Contour
 from packer.curate.contours.tracks import contours_of
-from packer.errors import DataError, UsageError
-from packer.output import output_folder, write_csv, write_jsonl
-from packer.processes import process_map
-from packer.progress import note
-from packer.records import Rejection
 from packer.release.recordings import with_recordings
 from packer.sources import AudioRef, Input, read_corpus
 

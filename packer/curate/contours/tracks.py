@@ -6,15 +6,16 @@ from pathlib import Path
 
 import numpy as np
 
-from packer import audio, prosody
-from packer.cache import Cache, write_pack
+from packer import audio
+from packer.core.cache import Cache, write_pack
+from packer.core.errors import ClipError
+from packer.core.processes import Mapper, batched
+from packer.core.progress import progress
+from packer.core.records import Rejection
+from packer.core.timebase import SPEECH_RATE
 from packer.curate.contours.shapes import MIN_VOICED_FRAMES, Contour, contour_of
-from packer.errors import ClipError
-from packer.processes import Mapper, batched
-from packer.progress import progress
-from packer.records import Rejection
+from packer.models import pitch
 from packer.sources import Clip
-from packer.timebase import SPEECH_RATE
 
 TOO_FEW_VOICED = f"it has fewer than {MIN_VOICED_FRAMES} voiced frames"
 
@@ -26,7 +27,7 @@ def contours_of(
     clips: Sequence[Clip], cache: Cache, mapper: Mapper
 ) -> tuple[dict[str, Contour], list[Rejection]]:
     """The contours by id, and the clips that have none."""
-    keys = [prosody.track_key(clip.sha256) for clip in clips]
+    keys = [pitch.track_key(clip.sha256) for clip in clips]
     # `build` leaves an empty track for audio that it could not decode. Trying again gives the reason.
     untracked = [clip for clip, at in zip(clips, cache.locate(keys), strict=True) if not (at and at.size)]
     tasks = batched(untracked, _BATCH_CLIPS, lambda clip: clip.audio.size, _BATCH_BYTES)
@@ -42,7 +43,7 @@ def contours_of(
     with progress("Drawing contours", len(clips)) as advance:
         for clip, stored in zip(clips, cache.read(keys), strict=True):
             if stored and clip.id not in faulty:
-                if (contour := contour_of(prosody.Track.from_bytes(stored))) is None:
+                if (contour := contour_of(pitch.Track.from_bytes(stored))) is None:
                     left_out.append(Rejection(clip.id, TOO_FEW_VOICED))
                 else:
                     contours[clip.id] = contour
@@ -56,13 +57,13 @@ def _track_batch(folder: Path, batch: list[Clip]) -> tuple[int, list[Rejection]]
     with write_pack(folder) as pack:
         for clip in batch:
             try:
-                pack.add(prosody.track_key(clip.sha256), _track(clip).to_bytes())
+                pack.add(pitch.track_key(clip.sha256), _track(clip).to_bytes())
             except ClipError as error:
                 faults.append(Rejection(clip.id, str(error)))
     return len(batch), faults
 
 
-def _track(clip: Clip) -> prosody.Track:
+def _track(clip: Clip) -> pitch.Track:
     recording = clip.audio.read(clip.sha256)
     resampler = audio.Resampler(SPEECH_RATE, max_channels=1)
-    return prosody.track(np.concatenate([*map(resampler.feed, audio.stream(recording)), resampler.finish()]))
+    return pitch.track(np.concatenate([*map(resampler.feed, audio.stream(recording)), resampler.finish()]))

@@ -7,11 +7,11 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from packer.core.errors import DataError
 from packer.curate.mining.grouping import speakers_of
 from packer.curate.mining.results import Comparison, Survival
 from packer.curate.mining.rules import Axis, Rows, Rule
 from packer.curate.table import read_scores
-from packer.errors import DataError
 from packer.scores.ranks import Distribution, Floats, percentiles_in
 from packer.sources import Input
 

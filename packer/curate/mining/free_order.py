@@ -10,6 +10,8 @@ from itertools import pairwise
 
 import numpy as np
 
+from packer.core.errors import UsageError
+from packer.core.progress import progress
 from packer.curate.mining.rules import (
     LONGEST,
     SLACK,
@@ -22,8 +24,6 @@ from packer.curate.mining.rules import (
     tiers_reached,
 )
 from packer.curate.mining.speakers import Speakers
-from packer.errors import UsageError
-from packer.progress import progress
 from packer.scores.ranks import Floats
 
 MAX_TAKES = 30_000  # of one voice; choosing chains holds a byte for each pair

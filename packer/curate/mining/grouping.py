@@ -7,13 +7,13 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from packer.core.errors import ClipError, DataError, UsageError
+from packer.core.progress import note
 from packer.curate.mining.free_order import FreeOrder
 from packer.curate.mining.rules import Mask, Rows
 from packer.curate.mining.source_order import SourceOrder
 from packer.curate.mining.speakers import Speakers
 from packer.curate.table import ScoreTable
-from packer.errors import ClipError, DataError, UsageError
-from packer.progress import note
 from packer.scores.ranks import Floats
 from packer.sources import values
 

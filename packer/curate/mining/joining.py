@@ -10,9 +10,9 @@ import pyloudnorm  # type: ignore[import-untyped]
 from scipy.ndimage import minimum_filter1d, uniform_filter1d
 
 from packer.audio import Audio, convert
-from packer.errors import ClipError
-from packer.records import Samples
-from packer.timebase import to_samples
+from packer.core.errors import ClipError
+from packer.core.records import Samples
+from packer.core.timebase import to_samples
 
 TARGET_LUFS = -23.0  # EBU R 128
 CEILING = 10 ** (-1 / 20)  # -1 dBFS

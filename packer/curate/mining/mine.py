@@ -10,6 +10,8 @@ from msgspec import Struct
 from msgspec.structs import replace
 from xxhash import xxh3_64_hexdigest
 
+from packer.core.errors import DataError, UsageError
+from packer.core.output import output_folder, write_csv, write_jsonl
 from packer.curate.mining.comparing import Copy, known, summarise
 from packer.curate.mining.grouping import Order, search_of, speakers_of
 from packer.curate.mining.results import AxisSummary, Card, Chain, Mined
@@ -19,8 +21,6 @@ from packer.curate.mining.splitting import Splitting
 from packer.curate.pages.chains import write_chains_page
 from packer.curate.ranking import each_axis
 from packer.curate.table import ScoreTable, read_scores
-from packer.errors import DataError, UsageError
-from packer.output import output_folder, write_csv, write_jsonl
 from packer.scores.names import HEADS
 from packer.scores.ranks import Distribution, fit, load_ranks, percentiles, percentiles_in
 from packer.sources import Input

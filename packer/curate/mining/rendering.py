@@ -10,20 +10,20 @@ import numpy as np
 from msgspec.structs import replace
 
 from packer import audio
+from packer.core.errors import ClipError, DataError
+from packer.core.output import write_jsonl
+from packer.core.processes import process_map
+from packer.core.progress import progress
+from packer.core.records import Event, Notes, Scores, Sentence, Split, Word
+from packer.core.timebase import to_seconds
 from packer.curate.entries import read_entries
 from packer.curate.mining.joining import join
 from packer.curate.mining.results import Chain, Rendering
 from packer.curate.mining.splitting import Splitting, splits_of
-from packer.errors import ClipError, DataError
 from packer.instruction import fit_to_duration
-from packer.output import write_jsonl
-from packer.processes import process_map
-from packer.progress import progress
-from packer.records import Event, Notes, Scores, Sentence, Split, Word
 from packer.release.folder import is_release
 from packer.release.recordings import with_recordings
 from packer.sources import Clip, Input, open_corpus
-from packer.timebase import to_seconds
 
 Timed = TypeVar("Timed", Word, Event, Sentence)
 

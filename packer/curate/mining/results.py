@@ -2,9 +2,9 @@
 
 from msgspec import Struct
 
+from packer.core.records import Split
 from packer.curate.mining.grouping import Order
 from packer.curate.mining.rules import Direction, Rule, RuleName, Tally
-from packer.records import Split
 
 
 class Chain(Struct, frozen=True, omit_defaults=True, gc=False):

@@ -9,7 +9,7 @@ import numpy as np
 from msgspec import Struct
 from numpy.typing import NDArray
 
-from packer.errors import UsageError
+from packer.core.errors import UsageError
 from packer.scores.names import NOISE
 from packer.scores.ranks import Floats
 

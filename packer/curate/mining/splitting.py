@@ -5,13 +5,13 @@ from pathlib import Path
 from typing import NamedTuple
 
 from packer.audit.leakage import split_rule
-from packer.errors import UsageError
-from packer.progress import note
-from packer.records import Split
+from packer.core.errors import UsageError
+from packer.core.progress import note
+from packer.core.records import Split
+from packer.core.splits import SplitRule, group_of
 from packer.release import open_release
 from packer.release.folder import is_release
 from packer.sources import Clip
-from packer.splits import SplitRule, group_of
 
 
 class Splitting(NamedTuple):

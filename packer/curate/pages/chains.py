@@ -7,9 +7,9 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
+from packer.core.output import counted
 from packer.curate.mining.results import Card, Chain, Mined
 from packer.curate.mining.rules import TIERS, tiers_reached
-from packer.output import counted
 from packer.report.pages import write_page
 from packer.scores.ranks import MOSTLY_TIES
 

@@ -4,9 +4,9 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from packer.core.processes import process_map
 from packer.curate.pages.players import write_recordings
 from packer.curate.takes import Take
-from packer.processes import process_map
 from packer.report.pages import write_page
 from packer.sources import AudioRef, Input, open_corpus
 from packer.sources.locating import find_files

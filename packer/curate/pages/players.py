@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 
-from packer.errors import ClipError
+from packer.core.errors import ClipError
 from packer.release.format import clip_key
 from packer.report.playable import read_opening, write_playable
 from packer.sources import AudioRef

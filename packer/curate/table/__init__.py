@@ -2,10 +2,10 @@
 
 from collections.abc import Sequence
 
+from packer.core.errors import DataError
 from packer.curate.table.model import Embeddings, ScoreTable
 from packer.curate.table.parquet import from_parquet
 from packer.curate.table.rows import from_entries
-from packer.errors import DataError
 from packer.sources import Input
 
 __all__ = ["Embeddings", "ScoreTable", "read_scores"]

@@ -10,8 +10,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
+from packer.core.errors import DataError
 from packer.curate.axes import resolve_axis
-from packer.errors import DataError
 from packer.scores.names import HEADS
 from packer.scores.ranks import Floats
 

@@ -6,9 +6,9 @@ from functools import partial
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from packer.core.errors import DataError
 from packer.curate.entries import read_entries
 from packer.curate.table.model import BATCH, OWN_COLUMNS, Column, ScoreTable, in_order
-from packer.errors import DataError
 from packer.scores.names import score_key, score_name
 from packer.sources import Input
 from packer.sources.columns import column_layout

@@ -8,9 +8,9 @@ from functools import partial
 import numpy as np
 import pyarrow as pa
 
+from packer.core.errors import ClipError
 from packer.curate.entries import Entry, read_entries
 from packer.curate.table.model import BATCH, OWN_COLUMNS, Embeddings, ScoreTable, in_order
-from packer.errors import ClipError
 from packer.sources import Input, values
 from packer.sources.tables import column_name
 

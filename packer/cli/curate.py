@@ -1,0 +1,226 @@
+"""`packer rank`, `contrast` and `contours`."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Argument, Option
+
+from packer.cli.options import (
+    AnnotationsOption,
+    AudioOption,
+    ConfigOption,
+    ScoredInput,
+    VoiceOption,
+    input_of,
+)
+from packer.cli.tables import print_table, printable
+from packer.core.output import counted
+
+
+def rank(
+    source: ScoredInput,
+    out: Annotated[Path, Option(help="File for the table, such as ranks.json.")],
+    axis: Annotated[
+        list[str] | None, Option(help="Also rank this column of numbers. May be repeated.")
+    ] = None,
+    annotations: AnnotationsOption = None,
+    audio: AudioOption = None,
+    config: ConfigOption = None,
+) -> None:
+    """Fit the percentiles of a corpus's scores, for `build --ranks` and `mine --ranks`."""
+    from packer.curate import ranking
+    from packer.pipeline.settings import load_settings
+
+    scored = input_of(source, load_settings(config, audio=audio), annotations)
+    clips, scores = ranking.rank(scored, out, axis or ())
+    print_table(
+        f"Scores of {clips:,} clips",
+        ("score", "clips", "missing", "mean", "deviation", "lowest", "highest", "% on one value"),
+        (
+            (
+                name,
+                s.clips,
+                clips - s.clips,
+                s.mean,
+                s.std,
+                s.values[0],
+                s.values[-1],
+                round(100 * s.tie_share),
+            )
+            for name, s in scores.items()
+        ),
+    )
+    print_ties({name: distribution.tie_share for name, distribution in scores.items()})
+    print(printable(f"Saved {out}. Pass it to `packer build` or `packer mine` as --ranks."))
+
+
+def print_ties(shares: dict[str, float]) -> None:
+    from packer.scores.ranks import MOSTLY_TIES
+
+    if tied := [f"{name} ({share:.0%})" for name, share in shares.items() if share > MOSTLY_TIES]:
+        print(printable(f"Mostly ties, which share one percentile and so cannot ramp: {', '.join(tied)}."))
+
+
+if TYPE_CHECKING:
+    from packer.curate.contours import ContourStudy
+    from packer.curate.contrast import Interval, Row
+
+
+def contrast(
+    source: ScoredInput,
+    out: Annotated[Path, Option(help="Folder for contrast.jsonl, cells.csv and clips.jsonl.")],
+    band: Annotated[
+        list[str] | None,
+        Option(
+            metavar="NAME=LOW,HIGH,FLOOR",
+            help="Raw band of moderate takes and floor of intense ones, for an emotion or a family: anger, "
+            "fear, sadness, joy or cognitive. May be repeated.",
+        ),
+    ] = None,
+    voice: VoiceOption = None,
+    annotations: AnnotationsOption = None,
+    audio: AudioOption = None,
+    config: ConfigOption = None,
+) -> None:
+    """Test whether takes directed to hold an emotion in do so, against free takes of the same line.
+
+    Takes need the columns emotion, intensity (moderate, intense), delivery (free, contained) and scores.
+    """
+    from packer.curate.contrast import CONFIDENCE, THIN
+    from packer.curate.contrast import contrast as compare
+    from packer.pipeline.settings import load_settings
+
+    settings = load_settings(config, audio=audio, voice=voice)
+    found = compare(input_of(source, settings, annotations), out, band or ())
+    rows = found.rows
+    print_table(
+        "Each emotion's 2 x 2: mean raw score, band, and takes",
+        ("emotion", "intensity", "free", "contained"),
+        (
+            (
+                row.emotion,
+                row.intensity,
+                *(
+                    f"{c.emotion:.2f} {c.band} ({c.takes})" if c.takes else None
+                    for c in (row.free, row.contained)
+                ),
+            )
+            for row in rows
+        ),
+    )
+    print_table(
+        f"Contained minus free, with {CONFIDENCE:.0%} intervals",
+        ("emotion", "intensity", "VULN", "emotion score", "verdict", "basis", "naturalness"),
+        (
+            (
+                row.emotion,
+                row.intensity,
+                _delta(row.delta_vuln, row.delta_vuln_interval),
+                _delta(row.delta_emotion, row.delta_emotion_interval),
+                row.verdict,
+                _basis(row),
+                _naturalness(row),
+            )
+            for row in rows
+        ),
+    )
+    if any(row.thin for row in rows):
+        print(f"thin: under {THIN} takes a side.")
+    if not all(row.matched for row in rows):
+        print("unmatched: no free and contained take share a voice and a script, so the deltas may be noise.")
+    if any(map(_naturalness, rows)):
+        print("Naturalness, free then contained, plays no part in the verdict.")
+    if unchecked := sum(row.n_without_wer for row in rows):
+        print(
+            f"{unchecked:,} takes were counted without a WER check: they lack `wer`, or a script and words."
+        )
+    for reason, count in found.left_out.items():
+        print(printable(f"Left out {count:,} with {reason}."))
+    print(printable(f"Takes that keep their `delivery` in {out / 'clips.jsonl'}: {found.confirmed:,}."))
+    print(printable(f"Wrote {out / 'contrast.jsonl'}. To see and hear the pairs, open {out / 'index.html'}"))
+
+
+def _delta(delta: float | None, interval: "Interval | None") -> str | None:
+    if delta is None:
+        return None
+    return f"{delta:+.2f}" + (f" [{interval[0]:+.2f}, {interval[1]:+.2f}]" if interval else "")
+
+
+def _basis(row: "Row") -> str:
+    basis = counted(row.pairs, "pair") if row.matched else f"{row.n_free:,} + {row.n_contained:,} unmatched"
+    return f"{basis}, thin" if row.thin else basis
+
+
+def _naturalness(row: "Row") -> str | None:
+    ratings = [cell.naturalness for cell in (row.free, row.contained)]
+    return None if ratings == [None, None] else " / ".join("-" if r is None else f"{r:.1f}" for r in ratings)
+
+
+_LIFTS_SHOWN = 12
+
+
+def contours(
+    source: Annotated[
+        Path,
+        Argument(metavar="INPUT", help="A manifest, a folder of recordings or TARs, or a release."),
+    ],
+    out: Annotated[Path, Option(help="The folder to write.")],
+    labels: Annotated[
+        Path | None, Option(help="Listeners' judgments: a table of id, listener and label.")
+    ] = None,
+    audio: AudioOption = None,
+    families: Annotated[int, Option(help="How many families to form.")] = 6,
+    seed: Annotated[int, Option(help="Of the clustering and the resampling.")] = 0,
+    cache: Annotated[Path | None, Option(help="Where pitch tracks are kept. Default: build's cache.")] = None,
+    config: ConfigOption = None,
+) -> None:
+    """Group clips by the shape of their pitch, and relate the shapes to listeners' labels."""
+    from packer.curate.contours import find_contours
+    from packer.pipeline.settings import load_settings
+
+    settings = load_settings(config, audio=audio, cache=cache)
+    audio, cache = input_of(source, settings).audio, settings.cache
+    study = find_contours(source, out, cache=cache, labels=labels, audio=audio, families=families, seed=seed)
+    _print_families(study)
+    if study.lifts:
+        _print_lifts(study)
+    if study.left_out:
+        first = study.left_out[0]
+        example = printable(f"{first.id}: {first.reason}")
+        print(f"Clips left out: {len(study.left_out):,}, listed in left-out.jsonl, such as {example}.")
+    print(
+        printable(f"Wrote {out / 'contours.jsonl'}. To see and hear the families, open {out / 'index.html'}")
+    )
+
+
+def _print_families(study: "ContourStudy") -> None:
+    print_table(
+        f"Contour families of {len(study.members):,} clips",
+        ["Family", "Name", "Clips", "Share", "Held-out stability"],
+        ([f.family, f.name, f.clips, f.share, f.stability] for f in study.families),
+    )
+    if study.agreement is None:
+        print("There are too few clips to test the families on held-out ones.")
+    else:
+        print(
+            f"Agreement on held-out clips: {study.agreement:.2f} (adjusted Rand index; 0 is chance, 1 full)."
+        )
+
+
+def _print_lifts(study: "ContourStudy") -> None:
+    from packer.curate.contours.lift import CONFIDENCE
+
+    surest = sorted(study.lifts, key=lambda row: -row.lift_low)[:_LIFTS_SHOWN]
+    print_table(
+        f"Surest lifts (trials: {study.trials:,}, listeners: {study.listeners:,})",
+        ["Label", "Family", "Lift", "From", "To", "P(family | label)", "P(family)", "Trials"],
+        (
+            [r.label, r.name, r.lift, r.lift_low, r.lift_high, r.p_family_given_label, r.p_family, r.trials]
+            for r in surest
+        ),
+    )
+    clear = sum(not row.lift_low <= 1 <= row.lift_high for row in study.lifts)
+    print(
+        f"{clear:,} of the {len(study.lifts):,} intervals in lift.csv exclude 1; chance alone gives about "
+        f"{(1 - CONFIDENCE) * len(study.lifts):.1f}.\nA contour shifts the odds of a label; it is no emotion."
+    )

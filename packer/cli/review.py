@@ -1,0 +1,212 @@
+"""`packer verify`, `show` and `report`."""
+
+from itertools import groupby, islice
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Exit, Option
+
+from packer.cli.options import (
+    AudioOption,
+    CodecOption,
+    ConfigOption,
+    DeviceOption,
+    ReleaseArgument,
+    codec_of,
+    release_path,
+)
+from packer.cli.tables import print_table, printable
+from packer.core.errors import UsageError
+from packer.core.output import counted
+
+if TYPE_CHECKING:
+    from packer.audit import Report
+    from packer.release import Example, Release
+    from packer.release.format import Manifest
+
+_SHOWN_PER_CHECK = 10
+
+File = Path | None
+
+
+def verify(
+    release: ReleaseArgument = None,
+    sources: Annotated[
+        File, Option(metavar="INPUT", help="Compare with the input it was built from.")
+    ] = None,
+    audio: Annotated[File, Option(metavar="PATH", help="With --sources: as given to build.")] = None,
+    annotations: Annotated[File, Option(metavar="PATH", help="With --sources: as given to build.")] = None,
+    canary: Annotated[int, Option(metavar="N", min=0, help="Decode N clips and recognise their words.")] = 0,
+    codec: CodecOption = None,
+    device: DeviceOption = None,
+    tokenizer: Annotated[File, Option(metavar="DIR", help="Pack examples with this tokenizer.")] = None,
+    strict: Annotated[bool, Option("--strict", help="Fail on warnings too.")] = False,
+    json: Annotated[bool, Option("--json", help="Print the report as JSON.")] = False,
+    workers: Annotated[int | None, Option(metavar="N", min=1, help="Default: one for each core.")] = None,
+    config: ConfigOption = None,
+) -> None:
+    """Audit a release: its files, codes, instructions and splits."""
+    from packer import audit
+    from packer.pipeline.settings import load_settings
+
+    settings = load_settings(config, device=device)
+    release = release or settings.out
+    if sources:
+        audio, annotations = audio or settings.audio, annotations or settings.annotations
+    report = audit.verify(
+        release,
+        sources=sources,
+        audio=audio,
+        annotations=annotations,
+        canary=canary,
+        tokenizer=tokenizer,
+        codec=codec or (codec_of(release, settings) if canary else None),
+        device=settings.device,
+        strict=strict,
+        workers=workers,
+    )
+    if json:
+        print(report.to_json())
+    else:
+        print_report(report)
+    raise Exit(0 if report.ok else 1)
+
+
+def print_report(report: "Report") -> None:
+    if report.canary:
+        print_table(
+            "Canary",
+            ("Clip", "Word error rate", "Similarity"),
+            ((clip.clip, clip.word_error_rate, clip.similarity) for clip in report.canary),
+        )
+    totals = []
+    for title, findings in (("Warnings", report.warnings), ("Errors", report.errors)):
+        rows: list[tuple[str, str | None, str]] = []
+        total = 0
+        for check, group in groupby(findings, lambda finding: finding.check):
+            rows += [(check, finding.clip, finding.message) for finding in islice(group, _SHOWN_PER_CHECK)]
+            if (more := report.counts[check] - _SHOWN_PER_CHECK) > 0:
+                rows.append((check, "…", f"{more:,} more; see --json."))
+            total += report.counts[check]
+        if rows:
+            print_table(title, ("Check", "Clip", "Finding"), rows)
+        totals.append(counted(total, title.lower().removesuffix("s")))
+    verdict = "passed" if report.ok else "FAILED" if report.errors else "FAILED under --strict"
+    checked = f"{counted(report.clips, 'clip')}; checked: {', '.join(report.stages)}"
+    print(printable(f"{report.release} {verdict}: {totals[1]}, {totals[0]} ({checked})."))
+
+
+_SHOWN_ROWS = 15
+
+
+def show(
+    release: ReleaseArgument = None,
+    id: Annotated[str | None, Option("--id", metavar="ID", help="Print this example.")] = None,
+    config: ConfigOption = None,
+) -> None:
+    """Summarise a release, or print one example."""
+    from packer.release import open_release
+
+    opened = open_release(release_path(release, config))
+    if id is None:
+        _print_summary(opened)
+    else:
+        _print_example(opened[id])
+
+
+def print_splits(title: str, manifest: "Manifest") -> None:
+    rate = manifest.codec.sample_rate
+    print_table(
+        f"{title}: {manifest.codec.name} codec{', a pilot' if manifest.pilot else ''}",
+        ("Split", "Clips", "Length", "Scenarios", "Frames", "Words", "Events"),
+        (
+            (name, t.clips, _clock(t.samples / rate), t.scenarios, t.frames, t.words, t.events)
+            for name, t in [*manifest.splits.items(), ("all", manifest.totals)]
+        ),
+    )
+
+
+def _print_summary(release: "Release") -> None:
+    from packer.core.records import SPLITS
+    from packer.release.totals import coverage_by, flag_counts
+
+    print_splits(release.path.name, release.manifest)
+    columns = ("language", "subset", "voice", "caption_source")
+    index = release.index([*columns, "split", "samples", "flags"])
+    for column in columns:
+        rows = coverage_by(column, index, release.manifest.codec.sample_rate)
+        if any(row.value for row in rows):
+            name = column.replace("_", " ")
+            print_table(
+                f"By {name}" + (f" (the largest {_SHOWN_ROWS} of {len(rows):,})" * (len(rows) > _SHOWN_ROWS)),
+                (name.capitalize(), *SPLITS, "Length"),
+                ((row.value, *row.clips.values(), _clock(row.hours * 3600)) for row in rows[:_SHOWN_ROWS]),
+            )
+    if flags := flag_counts(index):
+        print_table("Flagged", ("Flag", "Clips"), flags.items())
+    if release.rejections:
+        shown = release.rejections[:_SHOWN_ROWS]
+        print_table(
+            f"Left out: {len(release.rejections):,}", ("Id", "Reason"), ((r.id, r.reason) for r in shown)
+        )
+    if len(release):
+        print(printable(f"One example: packer show --id {release[0].id!r}"))
+
+
+def _print_example(example: "Example") -> None:
+    from packer.release.format import ClipFacts
+
+    for name in (*ClipFacts.__struct_fields__, "transcript"):
+        print(printable(f"{name:<15}{getattr(example, name)}"))
+    print(f"{'codes':<15}int16 {list(example.codes.shape)}, first frame {example.codes[0].tolist()}")
+    print(printable(f"\n{example.instruction}"))
+
+
+def _clock(seconds: float) -> str:
+    minutes, seconds = divmod(round(seconds), 60)
+    return f"{minutes // 60}:{minutes % 60:02}:{seconds:02}"
+
+
+def report(
+    release: ReleaseArgument = None,
+    out: Annotated[Path, Option(metavar="DIR", help="Where the pages go.")] = Path("report"),
+    sources: Annotated[
+        Path | None, Option(metavar="INPUT", help="The release's input, to include the sample's originals.")
+    ] = None,
+    audio: AudioOption = None,
+    sample: Annotated[int, Option(metavar="N", min=0, help="How many clips get audio.")] = 24,
+    seed: Annotated[int, Option(metavar="N", help="Chooses the sample.")] = 0,
+    id: Annotated[
+        list[str] | None, Option("--id", metavar="ID", help="This clip gets audio too. Repeatable.")
+    ] = None,
+    codec: CodecOption = None,
+    device: DeviceOption = None,
+    audit: Annotated[
+        bool | None, Option(help="Run `packer verify` for the overview. Default: up to 1 GiB of shards.")
+    ] = None,
+    config: ConfigOption = None,
+) -> None:
+    """Write static pages for seeing, hearing and reviewing a release."""
+    from packer.pipeline.settings import load_settings
+    from packer.report.sample import Listening
+    from packer.report.writing import write_report
+    from packer.sources import Input
+
+    if audio and not sources:
+        raise UsageError("--audio says where the audio of --sources is. For a folder alone, use --sources.")
+    settings = load_settings(config, audio=audio, device=device)
+    release = release or settings.out
+    originals = Input(sources, settings.audio) if sources else None
+    codec = codec or (codec_of(release, settings) if sample or id else None)
+    written = write_report(
+        release, out, Listening(sample, seed, id or (), originals, codec, settings.device), audit
+    )
+    heard = len(written.sample.rows)
+    print(printable(f"{counted(written.clips, 'clip')}, {heard:,} with audio. Open {written.page}"))
+    for sentence in written.sample.missing:
+        print(sentence)
+    if written.audit is None:
+        print("The full audit was not run, and the report says so. --audit runs it.")
+    if not written.ok:
+        print("The release is damaged, and the report says so. `packer verify` lists the faults.")
+        raise Exit(1)

@@ -1,0 +1,1 @@
+"""Records, errors, files, processes and the cache: what every other package builds on."""

@@ -1,0 +1,143 @@
+"""Process pools that need no `__main__` guard, notice a dead worker and never outlive their owner."""
+
+import math
+import os
+import signal
+import threading
+import time
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import BrokenExecutor, Executor, Future
+from contextlib import contextmanager, suppress
+from functools import partial
+from itertools import chain, islice
+from typing import Protocol, TypeVar
+
+from packer.core.hardware import usable_cores
+
+Task = TypeVar("Task")
+Result = TypeVar("Result")
+
+_RETRIES = 2  # of a task whose process died
+
+
+class Mapper(Protocol):
+    """Runs a picklable function over tasks, somewhere, and yields the results in order."""
+
+    def __call__(self, function: Callable[[Task], Result], tasks: Iterable[Task], /) -> Iterator[Result]: ...
+
+
+class Pool:
+    """Worker processes, started on first use and started again after one has died."""
+
+    def __init__(self, size: int, library_threads: int = 1) -> None:
+        self.size = size
+        self._library_threads = library_threads
+        self._executor: Executor | None = None
+        self._closed = False
+        self._lock = threading.Lock()
+
+    def submit(self, function: Callable[..., Result], *arguments: object) -> Callable[[], Result]:
+        """Start a task that is safe to repeat. The function returned waits for its result."""
+        future = self._start(function, *arguments)
+
+        def result() -> Result:
+            attempt = future
+            for _ in range(_RETRIES):
+                with suppress(BrokenExecutor):
+                    return attempt.result()
+                attempt = self._start(function, *arguments)
+            return attempt.result()
+
+        return result
+
+    def _start(self, function: Callable[..., Result], *arguments: object) -> Future[Result]:
+        import loky
+
+        with self._lock:
+            if self._closed:
+                raise RuntimeError("the pool is closed")
+            if self._executor is not None:
+                try:
+                    return self._executor.submit(function, *arguments)
+                except BrokenExecutor:
+                    pass  # its own futures have told their callers; later work gets new processes
+            threads = str(self._library_threads)
+            self._executor = loky.ProcessPoolExecutor(
+                self.size,
+                initializer=_follow_owner,
+                initargs=(os.getpid(),),
+                env={
+                    "OMP_NUM_THREADS": threads,
+                    "MKL_NUM_THREADS": threads,
+                    "OPENBLAS_NUM_THREADS": "1",
+                    "LOKY_MAX_MEMORY_LEAK_SIZE": "1e15",  # or a loaded model is taken for a leak
+                },
+            )
+            return self._executor.submit(function, *arguments)
+
+    def map(self, function: Callable[[Task], Result], tasks: Iterable[Task], /) -> Iterator[Result]:
+        """A `Mapper`."""
+        tasks = iter(tasks)
+        first = list(islice(tasks, 2))
+        if len(first) < 2 or self.size == 1:  # not worth a process
+            yield from map(function, chain(first, tasks))
+            return
+        yield from map_ahead(partial(self.submit, function), chain(first, tasks), 2 * self.size)
+
+    def close(self) -> None:
+        with self._lock:
+            self._closed = True
+            if self._executor is not None:
+                self._executor.shutdown(kill_workers=True)  # type: ignore[call-arg]
+
+
+@contextmanager
+def process_map(workers: int | None = None) -> Iterator[Mapper]:
+    """A `Mapper` over this machine's cores."""
+    pool = Pool(workers or usable_cores())
+    try:
+        yield pool.map
+    finally:
+        pool.close()
+
+
+def map_ahead(
+    start: Callable[[Task], Callable[[], Result]], tasks: Iterable[Task], ahead: int
+) -> Iterator[Result]:
+    """Results in order, with only so many tasks started ahead, so that neither they nor results pile up."""
+    running: deque[Callable[[], Result]] = deque()
+    for task in tasks:
+        running.append(start(task))
+        if len(running) > ahead:
+            yield running.popleft()()
+    while running:
+        yield running.popleft()()
+
+
+def batched(
+    items: Iterable[Task], size: int, weigh: Callable[[Task], float] | None = None, enough: float = math.inf
+) -> Iterator[list[Task]]:
+    """Lists of `size` items, or fewer once their weights add up to `enough`."""
+    batch: list[Task] = []
+    weight = 0.0
+    for item in items:
+        batch.append(item)
+        weight += weigh(item) if weigh else 0
+        if len(batch) == size or weight >= enough:
+            yield batch
+            batch, weight = [], 0.0
+    if batch:
+        yield batch
+
+
+def _follow_owner(owner: int) -> None:
+    """Leave Ctrl-C to the owner, and exit when it is killed."""
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+
+    def watch() -> None:
+        while os.getppid() == owner:
+            time.sleep(0.2)
+        os._exit(1)
+
+    threading.Thread(target=watch, daemon=True).start()

@@ -1,0 +1,96 @@
+"""Where a recording is cut for the recogniser, which drops speech from long input without a sign."""
+
+from bisect import bisect_left, bisect_right
+from collections.abc import Iterator, Sequence
+from itertools import accumulate, pairwise
+from typing import NamedTuple
+
+import numpy as np
+
+from packer.core.records import Event, Samples, Waveform, Word
+from packer.core.timebase import SPEECH_RATE, to_samples
+from packer.models.sound import STEP_S, Sound, Span, steps
+
+MAX_CHUNK_S = 20.0  # a longer stretch is cut even if it has no pause
+CHUNK_S = 10.0  # a longer stretch is cut if it has a pause
+_PAUSE_S = 0.3
+_SEARCH_S = 60.0  # how far ahead the best cut is looked for, which keeps hours linear
+_QUIET_S = 0.15
+_MISSED_S = 0.8  # less sound than this between two words may be a drawl or a cough
+_SLIVER_S = 0.05  # what a word leaves uncovered of its own sound
+_CONTEXT_S = 0.25
+
+
+class Chunk(NamedTuple):
+    clip: Waveform
+    start: int  # samples
+    end: int
+
+    @classmethod
+    def of(cls, clip: Waveform, span: Span) -> "Chunk":
+        return cls(clip, to_samples(span.start, SPEECH_RATE), to_samples(span.end, SPEECH_RATE))
+
+    @property
+    def samples(self) -> int:
+        return self.end - self.start
+
+    def read(self) -> Samples:
+        """Mono `[samples]`."""
+        return np.array(self.clip[self.start : self.end][:, 0])
+
+
+def split(whole: Span, sound: Sound, chunk_s: float) -> Iterator[Span]:
+    """Consecutive spans that cover `whole`. The longest pauses are cut first: they tend to end sentences."""
+    shortest_s = chunk_s / 4  # with less context, the recogniser mistakes the language
+    pending = [whole]
+    while pending:
+        start, end = span = pending.pop()
+        if end - start <= chunk_s:
+            yield span
+            continue
+        window = Span(start + shortest_s, min(end - shortest_s, start + _SEARCH_S))
+        pause_s, cut = _longest_silence(window, sound.bursts)
+        if pause_s < _PAUSE_S and end - start <= MAX_CHUNK_S:
+            yield span
+            continue
+        if not pause_s:
+            cut = _quietest(Span(start + MAX_CHUNK_S / 4, min(window.end, start + MAX_CHUNK_S - 1)), sound)
+        pending += [Span(cut, end), Span(start, cut)]
+
+
+def wordless_sound(known: Sequence[Word | Event], sound: Sound, duration_s: float) -> list[Span]:
+    """The stretches outside all that is known which hold enough sound to be speech that was missed."""
+    known = sorted(known, key=lambda item: item.start)
+    gap_starts = accumulate((item.end for item in known), max, initial=0.0)
+    missed = []
+    for gap in map(Span, gap_starts, [*(item.start for item in known), duration_s]):
+        heard = [
+            Span(max(start, gap.start), min(end, gap.end)) for start, end in _touching(gap, sound.bursts)
+        ]
+        heard = [span for span in heard if span.end - span.start > _SLIVER_S]
+        if sum(end - start for start, end in heard) >= _MISSED_S:
+            start, end = heard[0].start - _CONTEXT_S, heard[-1].end + _CONTEXT_S
+            missed.append(Span(max(start, gap.start), min(end, gap.end)))
+    return missed
+
+
+def _touching(span: Span, bursts: Sequence[Span], neighbours: int = 0) -> Sequence[Span]:
+    first = bisect_right(bursts, span.start, key=lambda burst: burst.end)
+    last = bisect_left(bursts, span.end, key=lambda burst: burst.start)
+    return bursts[max(first - neighbours, 0) : last + neighbours]
+
+
+def _longest_silence(window: Span, bursts: Sequence[Span]) -> tuple[float, float]:
+    """The length and middle of the longest silence whose middle is in the window; zeros if there is none."""
+    silences = (
+        (after.start - before.end, (before.end + after.start) / 2)
+        for before, after in pairwise(_touching(window, bursts, neighbours=1))
+    )
+    return max((found for found in silences if window.start < found[1] < window.end), default=(0.0, 0.0))
+
+
+def _quietest(window: Span, sound: Sound) -> float:
+    level = np.convolve(
+        sound.level_db[steps(window.start) : steps(window.end)], np.ones(steps(_QUIET_S)), "valid"
+    )
+    return window.start + int(level.argmin()) * STEP_S + _QUIET_S / 2

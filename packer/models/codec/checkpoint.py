@@ -1,0 +1,136 @@
+"""Which codec a name or a folder is, and where its tensors are. Nothing here needs torch."""
+
+import hashlib
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal, TypeVar
+
+import msgspec
+
+from packer.core.errors import UsageError
+from packer.core.records import CodecSpec
+from packer.models import pinned
+from packer.models.codec.config import MimiConfig, MossConfig
+
+Half = Literal["encoder", "decoder"]
+T = TypeVar("T")
+
+CONFIG = "config.json"
+INDEX = "model.safetensors.index.json"
+SINGLE_FILE = "model.safetensors"
+
+# Known ahead, so that a build can be planned, or served from the cache, without a download.
+_PINNED = {
+    "moss-v2": CodecSpec("moss-v2", "moss", "", 48_000, channels=2, frame_samples=3840, codebook_size=1024),
+    "mimi": CodecSpec("mimi", "mimi", "", 24_000, channels=1, frame_samples=1920, codebook_size=2048),
+}
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    """A folder, and the files in it that hold one half of the codec."""
+
+    spec: CodecSpec
+    config: MossConfig | MimiConfig
+    half: Half
+    folder: Path
+    shards: list[str]
+
+
+class _Index(msgspec.Struct):
+    weight_map: dict[str, str]  # tensor name to file
+
+
+def describe(choice: str) -> CodecSpec:
+    """Identify a codec by its files' hashes. A pinned name downloads nothing."""
+    if choice in _PINNED:
+        return _pinned_spec(choice)
+    folder = Path(choice)
+    if not (folder / CONFIG).is_file():
+        found = f"a folder without {CONFIG}" if folder.is_dir() else "neither a known codec nor a folder"
+        raise UsageError(f"--codec {choice} is {found}. Use {', '.join(_PINNED)} or a checkpoint folder.")
+    config = _read_config(folder)
+    files = [CONFIG, *([INDEX] if (folder / INDEX).is_file() else []), *_shards(folder)]
+    present = [file for file in files if (folder / file).is_file()]
+    try:
+        hashes = dict(zip(present, pinned.weight_hashes(folder / file for file in present), strict=True))
+    except OSError as error:
+        raise UsageError(f"Could not read the checkpoint in {folder}: {error}") from error
+    for name in _PINNED:
+        # Half of a pinned checkpoint is still that codec: its lock vouches for the absent shards.
+        if hashes.items() <= _pinned_hashes(name).items():
+            return _pinned_spec(name)
+    _require(folder, files)
+    shape: tuple[int, int, int]  # channels, samples a frame, entries a codebook
+    if isinstance(config, MimiConfig):
+        shape = (config.audio_channels, 2 * config.token_samples, config.codebook_size)
+        return CodecSpec("custom", "mimi", _digest(hashes), config.sampling_rate, *shape)
+    shape = (config.number_channels, config.downsample_rate, config.quantizer_kwargs.codebook_size)
+    return CodecSpec("custom", "moss", _digest(hashes), config.sampling_rate, *shape)
+
+
+def locate(choice: str, half: Half) -> Checkpoint:
+    """Find one half of a codec, and download only the shards that hold it."""
+    spec = describe(choice)
+    if choice in _PINNED:
+        folder = pinned.fetch(choice, [file for file in _pinned_hashes(choice) if file in (CONFIG, INDEX)])
+        shards = _shards(folder, half)
+        pinned.fetch(choice, shards)
+    else:
+        folder = Path(choice)
+        shards = _shards(folder, half)
+        _require(folder, shards)
+    return Checkpoint(spec, _read_config(folder), half, folder, shards)
+
+
+def _pinned_hashes(name: str) -> dict[str, str]:
+    return {file: pin.sha256 for file, pin in pinned.pinned_models()[name].files.items()}
+
+
+def _pinned_spec(name: str) -> CodecSpec:
+    model = pinned.pinned_models()[name]
+    return msgspec.structs.replace(
+        _PINNED[name],
+        sha256=_digest(_pinned_hashes(name)),
+        repository=model.repository,
+        revision=model.revision,
+    )
+
+
+def _digest(hashes: dict[str, str]) -> str:
+    """The SHA-256 of what `sha256sum` prints for these files, in order of name."""
+    return hashlib.sha256(
+        "".join(f"{hashes[file]}  {file}\n" for file in sorted(hashes)).encode()
+    ).hexdigest()
+
+
+def _shards(folder: Path, half: Half | None = None) -> list[str]:
+    """The weight files: all of them, or those that one half needs."""
+    if not (folder / INDEX).is_file():
+        return [SINGLE_FILE]
+    unwanted = () if half is None else ("decoder." if half == "encoder" else "encoder.",)
+    weight_map = _read_json(folder / INDEX, _Index).weight_map
+    shards = sorted({file for tensor, file in weight_map.items() if not tensor.startswith(unwanted)})
+    for shard in shards:
+        if Path(shard).name != shard:
+            raise UsageError(f"{folder / INDEX} names {shard!r}. Shards must lie in the checkpoint's folder.")
+    return shards
+
+
+def _require(folder: Path, files: list[str]) -> None:
+    if missing := [file for file in files if not (folder / file).is_file()]:
+        raise UsageError(f"The checkpoint in {folder} lacks {', '.join(missing)}. Copy or download it again.")
+
+
+def _read_config(folder: Path) -> MossConfig | MimiConfig:
+    return _read_json(folder / CONFIG, MossConfig | MimiConfig)  # type: ignore[arg-type]
+
+
+def _read_json(path: Path, kind: type[T]) -> T:
+    try:
+        return msgspec.json.decode(path.read_bytes(), type=kind)
+    except (OSError, ValueError, msgspec.DecodeError) as error:
+        raise UsageError(
+            f"{path} is not that of a MOSS Audio Tokenizer v2 or Mimi checkpoint: {error}. "
+            "Check the folder given to --codec."
+        ) from error

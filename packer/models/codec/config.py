@@ -1,0 +1,121 @@
+"""The parts of `config.json` that shape each network. A variant that we would compute wrongly is refused."""
+
+import math
+from typing import Annotated, Literal
+
+from msgspec import Meta, Struct
+
+from packer.core.records import CODEBOOKS
+
+Count = Annotated[int, Meta(gt=0)]
+Positive = Annotated[float, Meta(gt=0)]
+CodebookSize = Annotated[int, Meta(gt=0, le=1 << 15)]  # codes are stored as int16
+
+
+class PatchConfig(Struct, frozen=True, tag_field="module_type", tag="PatchedPretransform"):
+    patch_size: Count
+
+
+class StageConfig(Struct, frozen=True, tag_field="module_type", tag="Transformer"):
+    input_dimension: Count
+    output_dimension: Count
+    d_model: Count
+    num_heads: Count
+    num_layers: Count
+    dim_feedforward: Count
+    context_duration: Positive
+    max_period: Positive = 10_000
+    causal: Literal[True] = True
+    norm: Literal["layer_norm"] = "layer_norm"
+    positional_embedding: Literal["rope"] = "rope"
+    gating: Literal["none"] = "none"
+
+    def __post_init__(self) -> None:
+        _check_heads(self.d_model, self.num_heads)
+
+
+class QuantizerConfig(Struct, frozen=True):
+    input_dim: Count
+    rvq_dim: Count
+    output_dim: Count
+    num_quantizers: Annotated[int, Meta(ge=CODEBOOKS)]
+    codebook_size: CodebookSize
+    codebook_dim: Count
+    quantizer_type: Literal["rlfq"] = "rlfq"
+
+
+class MossConfig(Struct, frozen=True, tag_field="model_type", tag="moss-audio-tokenizer"):
+    sampling_rate: Count
+    downsample_rate: Count  # samples a frame, in each channel
+    number_channels: Literal[1, 2]
+    encoder_kwargs: tuple[PatchConfig | StageConfig, ...]
+    decoder_kwargs: tuple[PatchConfig | StageConfig, ...]
+    quantizer_kwargs: QuantizerConfig
+    enable_channel_interleave: Literal[True] = True
+
+    def __post_init__(self) -> None:
+        frame = self.downsample_rate * self.number_channels
+        _check_chain("encoder_kwargs", self.encoder_kwargs, frame, self.quantizer_kwargs.input_dim)
+        _check_chain("decoder_kwargs", self.decoder_kwargs, frame, self.quantizer_kwargs.output_dim)
+
+    @property
+    def latent_width(self) -> int:
+        return self.quantizer_kwargs.input_dim
+
+
+class MimiConfig(Struct, frozen=True, tag_field="model_type", tag="mimi"):
+    sampling_rate: Count
+    hidden_size: Count
+    intermediate_size: Count
+    num_hidden_layers: Count
+    num_attention_heads: Count
+    sliding_window: Count
+    num_filters: Count
+    upsampling_ratios: tuple[Literal[8], Literal[6], Literal[5], Literal[4]]
+    codebook_size: CodebookSize
+    codebook_dim: Count
+    rope_theta: Positive = 10_000
+    norm_eps: Annotated[float, Meta(ge=1e-5, le=1e-5)] = 1e-5
+    trim_right_ratio: Annotated[float, Meta(ge=1, le=1)] = 1
+    audio_channels: Literal[1] = 1
+    num_semantic_quantizers: Literal[1] = 1
+    num_residual_layers: Literal[1] = 1
+    hidden_act: Literal["gelu"] = "gelu"
+    pad_mode: Literal["constant"] = "constant"
+    use_causal_conv: Literal[True] = True
+    use_conv_shortcut: Literal[False] = False
+    attention_bias: Literal[False] = False
+
+    def __post_init__(self) -> None:
+        _check_heads(self.hidden_size, self.num_attention_heads)
+
+    @property
+    def latent_width(self) -> int:
+        return self.hidden_size
+
+    @property
+    def token_samples(self) -> int:
+        """Samples in one token of the transformers. Two tokens make a frame."""
+        return math.prod(self.upsampling_ratios)
+
+
+def _check_heads(width: int, heads: int) -> None:
+    if width % (2 * heads):
+        raise ValueError(f"a width of {width} does not divide into {heads} heads of even size")
+
+
+def _check_chain(name: str, modules: tuple[PatchConfig | StageConfig, ...], frame: int, latent: int) -> None:
+    """Follow the modules from the audio to the latents: each must take what the last one gives."""
+    decodes = name == "decoder_kwargs"
+    tokens, features = float(frame), 1
+    for module in reversed(modules) if decodes else modules:
+        if isinstance(module, PatchConfig):
+            tokens, features = tokens / module.patch_size, features * module.patch_size
+            continue
+        sides = (module.input_dimension, module.output_dimension)
+        outer, inner = reversed(sides) if decodes else sides
+        if outer != features:
+            raise ValueError(f"{name} joins {features} features to a stage of {outer}")
+        features = inner
+    if (tokens, features) != (1, latent):
+        raise ValueError(f"{name} turns a frame into {tokens:g} x {features} values, not 1 x {latent}")

@@ -1,0 +1,173 @@
+"""Half of a codec, loaded on a device: clips are fed to its network, and what comes out is collected."""
+
+import time
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, TypeVar
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from packer.core.errors import DataError, UsageError
+from packer.core.hardware import Placement
+from packer.core.progress import note
+from packer.core.records import CODEBOOKS, CodecSpec, Codes, Samples, Waveform
+from packer.core.timebase import frame_count
+from packer.models.codec import mimi, moss
+from packer.models.codec.checkpoint import Checkpoint
+from packer.models.codec.config import MimiConfig, MossConfig
+from packer.models.codec.ops import triton_usable
+from packer.models.codec.ops.onednn import OneDnnOps
+from packer.models.codec.ops.plain import Ops
+from packer.models.codec.ops.probe import probe
+from packer.models.codec.streams import Step, Stream
+from packer.models.codec.transformer import Transformer
+from packer.models.codec.weights import Weights
+from packer.models.scheduling import scheduler
+
+T = TypeVar("T")
+
+_CHUNK_FRAMES = 256  # of audio, read and sent to the device at a time
+_MEMORY_WAITS_S = (1, 5, 20)
+
+
+@dataclass(frozen=True)
+class Network:
+    spec: CodecSpec
+    steps: list[Step]
+    latent_width: int
+    ops: Ops
+    threads: int
+
+    def run(
+        self, stream: Stream, frames: Sequence[int], frame_shape: tuple[int, int], dtype: torch.dtype
+    ) -> list[NDArray[Any]]:
+        """Each clip's output, in which a frame has `frame_shape`. A GPU is waited for once, at the end."""
+        rows, features = frame_shape
+        out = torch.empty(
+            sum(frames) * rows, features, dtype=dtype, pin_memory=self.ops.device.type == "cuda"
+        )
+        with scheduler(self.ops.device, self.threads) as schedule:
+            for step in self.steps:
+                stream = step(stream, frames, schedule)
+            done = 0
+            for chunk in stream:
+                out[done : done + len(chunk)].copy_(chunk.to(dtype), non_blocking=True)
+                done += len(chunk)
+        return np.split(out.numpy(), np.cumsum(frames, dtype=np.int64) * rows)[:-1]
+
+
+@dataclass(frozen=True)
+class StreamEncoder:
+    network: Network
+
+    def encode(self, clips: Sequence[Waveform]) -> list[Codes]:
+        lengths = [frame_count(clip.shape[0], self.network.spec.frame_samples) for clip in clips]
+        # Neighbours with the same channels share an upload, and those of one length attend in one call.
+        order = sorted(range(len(clips)), key=lambda index: (clips[index].shape[1], lengths[index]))
+        ordered, frames = [clips[index] for index in order], [lengths[index] for index in order]
+        codes = _patiently(lambda: self.network.run(self.read(ordered), frames, (1, CODEBOOKS), torch.int16))
+        return [codes[place] for place in np.argsort(order)]
+
+    def latents(self, clips: Sequence[Waveform]) -> list[NDArray[np.float32]]:
+        """What the quantizer is given, [frames, latent width]. Precision is judged on these, not on codes."""
+        frames = [frame_count(clip.shape[0], self.network.spec.frame_samples) for clip in clips]
+        unquantized = replace(self.network, steps=self.network.steps[:-1])
+        return unquantized.run(self.read(clips), frames, (1, self.network.latent_width), torch.float32)
+
+    def read(self, clips: Sequence[Waveform]) -> Stream:
+        """The clips end to end, as chunks of [samples, channels]. Mono is doubled on the device."""
+        spec, ops = self.network.spec, self.network.ops
+        for pieces in _padded_pieces(clips, spec.frame_samples):
+            yield ops.upload(torch.from_numpy(np.concatenate(pieces))).expand(-1, spec.channels)
+
+
+@dataclass(frozen=True)
+class StreamDecoder:
+    network: Network
+
+    def decode(self, clips: Sequence[Codes]) -> list[Samples]:
+        spec = self.network.spec
+        for codes in clips:
+            if codes.shape[1:] != (CODEBOOKS,):
+                raise DataError(f"Codes of shape {list(codes.shape)} are not [frames, {CODEBOOKS}].")
+            if (wrong := codes[(codes < 0) | (codes >= spec.codebook_size)]).size:
+                raise DataError(f"Code {wrong[0]} is outside this codec's 0 to {spec.codebook_size - 1}.")
+        frames, frame_shape = [len(codes) for codes in clips], (spec.frame_samples, spec.channels)
+        return _patiently(lambda: self.network.run(self.read(clips), frames, frame_shape, torch.float32))
+
+    def read(self, clips: Sequence[Codes]) -> Stream:
+        return (self.network.ops.upload(torch.from_numpy(codes.astype(np.int64))) for codes in clips)
+
+
+def load(checkpoint: Checkpoint, placement: Placement) -> Network:
+    ops = fastest_ops(checkpoint.config, placement)
+    return _patiently(lambda: build(checkpoint, ops, placement.threads))
+
+
+def fastest_ops(config: MossConfig | MimiConfig, placement: Placement) -> Ops:
+    device = torch.device(placement.device)
+    bf16 = placement.precision == "bf16" and isinstance(config, MossConfig)  # Mimi is always FP32
+    dtype = torch.bfloat16 if bf16 else torch.float32
+    if device.type == "cpu":
+        return (OneDnnOps if OneDnnOps.available(dtype) else Ops)(device, dtype)
+    torch.set_float32_matmul_precision("highest")  # the default, but some containers turn TF32 on
+    if bf16 and torch.version.cuda and torch.cuda.get_device_capability(device) >= (8, 0) and triton_usable():
+        from packer.models.codec.ops.fused import FusedOps
+
+        if isinstance(config, MossConfig) and FusedOps.fits(config):
+            return FusedOps(device, dtype)
+    return Ops(device, dtype)
+
+
+def build(checkpoint: Checkpoint, ops: Ops, threads: int) -> Network:
+    config, encodes = checkpoint.config, checkpoint.half == "encoder"
+    weights = Weights(checkpoint, ops.device)
+    with scheduler(ops.device, threads) as schedule:
+        if isinstance(config, MossConfig):
+            steps = (moss.encoder if encodes else moss.decoder)(config, weights, ops, schedule)
+        else:
+            steps = (mimi.encoder if encodes else mimi.decoder)(config, weights, ops, schedule)
+        if type(ops) is not Ops:
+            for attention in dict.fromkeys(step.attention for step in steps if isinstance(step, Transformer)):
+                probe(ops, attention)
+    return Network(checkpoint.spec, steps, config.latent_width, ops, threads)
+
+
+def _padded_pieces(clips: Sequence[Waveform], frame_samples: int) -> Iterator[list[Samples]]:
+    """Slices of the clips and the zeros that fill their last frames, in groups of one channel count."""
+    limit = _CHUNK_FRAMES * frame_samples
+    pieces: list[Samples] = []
+    held = 0
+    for clip in clips:
+        samples, channels = clip.shape
+        for start in range(0, samples, limit):
+            if pieces and (held >= limit or pieces[0].shape[1] != channels):
+                yield pieces
+                pieces, held = [], 0
+            piece = clip[start : min(start + limit, samples)]
+            zeros = np.zeros((-len(piece) % frame_samples, channels), np.float32)
+            pieces += [piece, zeros]
+            held += len(piece) + len(zeros)
+    if pieces:
+        yield pieces
+
+
+def _patiently(work: Callable[[], T]) -> T:
+    """Do the work again if the GPU is full. One tile is in flight and its shape is fixed, so we cannot ask
+    for less; but whatever else holds the memory may let go of it.
+    """
+    waits = iter(_MEMORY_WAITS_S)
+    while True:
+        try:
+            return work()
+        except torch.OutOfMemoryError as error:
+            if (wait_s := next(waits, None)) is None:
+                raise UsageError(
+                    "The GPU has too little free memory for the codec. Stop its other programs, or use "
+                    f"--device cpu, and run again: finished work is kept. {error}"
+                ) from error
+        note(f"The GPU is out of memory; trying again in {wait_s} s.")
+        torch.cuda.empty_cache()
+        time.sleep(wait_s)

@@ -1,0 +1,81 @@
+"""Pinned models: found, downloaded and checked against `locks/models.json`. No downloaded code is run."""
+
+import hashlib
+import os
+from collections.abc import Iterable
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from functools import cache
+from pathlib import Path
+
+import msgspec
+from msgspec import Struct
+
+from packer.core.errors import UsageError
+from packer.core.files import atomic_write, sha256_file, stamp
+from packer.core.package import ASSETS
+
+
+class PinnedFile(Struct, frozen=True):
+    size: int
+    sha256: str
+
+
+class PinnedModel(Struct, frozen=True):
+    repository: str
+    revision: str
+    license: str
+    credit: str
+    files: dict[str, PinnedFile]
+
+
+@cache
+def pinned_models() -> dict[str, PinnedModel]:
+    return msgspec.json.decode((ASSETS / "locks/models.json").read_bytes(), type=dict[str, PinnedModel])
+
+
+def fetch(name: str, files: Iterable[str] | None = None) -> Path:
+    """The folder that holds these files of a pinned model (default: all), downloaded if need be."""
+    model = pinned_models()[name]
+    paths = {file: _download(name, file) for file in (model.files if files is None else files)}
+    for (file, path), found in zip(paths.items(), weight_hashes(paths.values()), strict=True):
+        if found != model.files[file].sha256:
+            raise UsageError(
+                f"{path} is not the pinned {file} of {model.repository}: its SHA-256 is {found}, not "
+                f"{model.files[file].sha256}. Delete it and {path.resolve()}, then run `packer fetch`."
+            )
+    return next(iter(paths.values())).parent
+
+
+def weight_hashes(paths: Iterable[Path]) -> list[str]:
+    """SHA-256 of each file, remembered while the file is unchanged: weights take seconds to hash."""
+    with ThreadPoolExecutor() as pool:
+        return list(pool.map(_remembered_hash, paths))
+
+
+def _remembered_hash(path: Path) -> str:
+    identity = hashlib.sha256(repr((path.resolve(), stamp(path))).encode()).hexdigest()
+    memo = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "packer/hashes" / identity
+    with suppress(OSError):
+        return memo.read_text()
+    digest = sha256_file(path)
+    with suppress(OSError), atomic_write(memo) as file:  # a read-only home only costs time
+        file.write(digest.encode())
+    return digest
+
+
+def _download(name: str, file: str) -> Path:
+    from huggingface_hub import hf_hub_download
+
+    model = pinned_models()[name]
+    try:
+        # A commit hash as the revision makes the client use its cache without asking the network.
+        return Path(hf_hub_download(model.repository, file, revision=model.revision))
+    except Exception as error:  # the client raises its own, its HTTP library's and the system's errors
+        cause = " ".join(str(error.__cause__ or error).split())
+        advice = "Run `packer fetch` where the Hub can be reached, and share that machine's HF_HOME"
+        if name != "parakeet":
+            advice += f", or put that revision's files in a folder and pass --codec FOLDER in place of {name}"
+        raise UsageError(
+            f"Could not download {file} of {model.repository} at {model.revision}: {cause}\n{advice}."
+        ) from error

@@ -1,0 +1,22 @@
+"""Where work units run: on this machine, or on a Ray cluster."""
+
+from importlib.util import find_spec
+
+from packer.core.errors import UsageError
+from packer.pipeline.runner import Runner
+from packer.pipeline.runners.local import LocalRunner
+from packer.pipeline.settings import Settings
+
+
+def open_runner(settings: Settings) -> Runner:
+    if settings.runner == "local":
+        if settings.ray_address:
+            raise UsageError("--ray-address needs --runner ray.")
+        return LocalRunner(settings.device, settings.precision, settings.workers)
+    if not find_spec("ray"):
+        raise UsageError(
+            "--runner ray needs Ray. Run `pip install ray`, or install packer with its [ray] extra."
+        )
+    from packer.pipeline.runners.cluster import RayRunner
+
+    return RayRunner(settings)

@@ -1,0 +1,158 @@
+"""Settings of a build: arguments win over `packer.toml`, which wins over the defaults."""
+
+import os
+import re
+import tomllib
+from collections.abc import Mapping
+from difflib import get_close_matches
+from operator import ge
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+import msgspec
+from msgspec import Meta, Struct
+
+from packer.core.errors import UsageError
+from packer.core.hardware import DeviceChoice, PrecisionChoice
+from packer.core.languages import language_code
+from packer.core.records import SPLITS, Split
+from packer.core.splits import DEFAULT_RATIOS, DEFAULT_SEED
+from packer.models.pinned import pinned_models
+
+CONFIG_FILE = Path("packer.toml")
+
+Positive = Annotated[int, Meta(ge=1)]
+Share = Annotated[float, Meta(ge=0, le=1e9)]
+
+
+class Settings(Struct, frozen=True, kw_only=True):
+    """docs/building.md explains each."""
+
+    input: Path | None = None
+    audio: Path | None = None
+    annotations: Path | None = None
+    language: str | None = None
+    voice: str | None = None
+    exclude: Path | None = None
+    limit: Positive | None = None
+    skip_bad: bool = False
+    max_wer: Share | None = None
+
+    cues: Literal["default", "plain"] = "default"
+    ranks: Path | None = None
+    measure: bool = True
+
+    split: Literal["all", "train", "validation", "test"] = "all"
+    seed: Annotated[int, Meta(ge=0, le=2**63 - 1)] = DEFAULT_SEED
+    ratios: tuple[Share, Share, Share] = DEFAULT_RATIOS
+    holdout: Path | None = None
+
+    out: Path = Path("release")
+    shards: Positive | None = None
+    title: str = "Speech training set"
+    description: str | None = None
+    license: str | None = None
+
+    codec: str = "moss-v2"
+    device: DeviceChoice = "auto"
+    precision: PrecisionChoice = "auto"
+    workers: Positive | None = None
+    cache: Path = Path(".packer-cache")
+    cached_only: bool = False
+    dry_run: bool = False
+    part: tuple[Annotated[int, Meta(ge=0)], Positive] | None = None  # I of N
+    runner: Literal["local", "ray"] = "local"
+    ray_address: str | None = None
+
+    @property
+    def splits(self) -> tuple[Split, ...]:
+        return SPLITS if self.split == "all" else (self.split,)
+
+
+_FIELDS = {field.name: field.type for field in msgspec.structs.fields(Settings)}
+_FORMS = {"ratios": "three shares, such as 96,2,2", "part": "I/N with I from 0 to N - 1, or slurm"}
+
+
+def load_settings(config: str | os.PathLike[str] | None = None, **given: Any) -> Settings:
+    """An argument of None is one that was not given."""
+    path = Path(config) if config else CONFIG_FILE
+    values = _checked(_read_toml(path), f"{path}: ", path.parent) if config or path.exists() else {}
+    values |= _checked({name: value for name, value in given.items() if value is not None}, "", Path())
+    return Settings(**values)
+
+
+def _read_toml(path: Path) -> dict[str, Any]:
+    try:
+        return tomllib.loads(path.read_text(encoding="utf-8-sig"))
+    except OSError as error:
+        raise UsageError(f"Cannot read {path}: {error.strerror}.") from error
+    except UnicodeDecodeError as error:
+        raise UsageError(f"{path} is not UTF-8 text. Save it as UTF-8.") from error
+    except tomllib.TOMLDecodeError as error:
+        raise UsageError(
+            f"{path} is not valid TOML: {error}. Text needs quotes, and a Windows path 'single' ones."
+        ) from error
+
+
+def _checked(given: Mapping[str, Any], where: str, folder: Path) -> dict[str, Any]:
+    values = {}
+    for typed, value in given.items():
+        name = typed.replace("-", "_")
+        if name not in _FIELDS:
+            nearest = get_close_matches(name.lower(), _FIELDS, 1, 0.5)
+            advice = f"Did you mean {nearest[0]!r}?" if nearest else "`packer build --help` lists them."
+            raise UsageError(f"{where}Unknown setting {typed!r}. {advice}")
+        try:
+            spelled = _spelled_out(name, value, folder)
+            values[name] = msgspec.convert(
+                spelled, _FIELDS[name], strict=False, dec_hook=lambda _, path: _path(folder, path)
+            )
+            if (name == "ratios" and not sum(values[name])) or (name == "part" and ge(*values[name])):
+                raise ValueError
+        except (msgspec.ValidationError, ValueError) as error:
+            expected = f"Expected {_FORMS[name]}" if name in _FORMS else _choices(name) or error
+            raise UsageError(f"{where}{typed} cannot be {value!r}. {expected}.") from error
+    return values
+
+
+def _path(folder: Path, typed: object) -> Path:
+    if not isinstance(typed, str | os.PathLike):
+        raise TypeError("Expected a path")
+    path = folder / os.path.expanduser(typed)  # noqa: PTH111 (Path's own raises for Excel's `~$clips.csv`)
+    str(path.absolute()).encode()  # refuses a name that is not UTF-8
+    return path
+
+
+def _choices(name: str) -> str | None:
+    kind = msgspec.inspect.type_info(_FIELDS[name])
+    return (
+        f"Use {', '.join(map(str, kind.values))}" if isinstance(kind, msgspec.inspect.LiteralType) else None
+    )
+
+
+def _spelled_out(name: str, value: Any, folder: Path) -> Any:
+    """The forms that are typed as one word."""
+    if name == "codec":
+        checkpoint = _path(folder, str(value))
+        is_name = isinstance(value, str) and value in pinned_models()
+        return str(checkpoint.resolve() if checkpoint.exists() and not is_name else value)
+    if not isinstance(value, str):
+        return value
+    value.encode()  # refuses text that is not UTF-8
+    if name == "ratios":
+        return [float(share) for share in re.split(r"[,/:]", value)]
+    if name == "part":
+        return _slurm_part() if value == "slurm" else [int(number) for number in value.split("/")]
+    if name == "language":
+        if not language_code(value):
+            raise ValueError("Use a code or a name, such as de or German")
+        return language_code(value)
+    return value
+
+
+def _slurm_part() -> tuple[int, int]:
+    try:
+        first, task, count = (int(os.environ[f"SLURM_ARRAY_TASK_{name}"]) for name in ("MIN", "ID", "COUNT"))
+    except KeyError as error:
+        raise UsageError(f"--part slurm needs a Slurm job array, and {error} is not set.") from error
+    return task - first, count
