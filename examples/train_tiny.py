@@ -1,4 +1,4 @@
-"""Train a tiny 13-channel model on a release, through `datasets` and packer's collator.
+"""Train a tiny model on a release, through `datasets` and packer's collator.
 
     python examples/train_tiny.py [RELEASE] [--tokenizer DIR] [--steps N]
 
@@ -20,20 +20,19 @@ from packer.training import IGNORE
 
 STAND_IN_TOKENIZER = Path(__file__).parent.parent / "tests/data/packing/tokenizer"
 TEXT_EMBEDDINGS = 4096  # token ids share them by remainder, which keeps the model tiny
-CODEBOOKS = 12
 
 
 class TinyModel(nn.Module):
-    """Sums a row's 13 embeddings, and predicts the next row: whether to stop, and 12 codes."""
+    """Sums a row's embeddings, and predicts the next row: whether to stop, and a frame's codes."""
 
-    def __init__(self, pad_code: int, width: int = 48) -> None:
+    def __init__(self, pad_code: int, codebooks: int, width: int = 48) -> None:
         super().__init__()
         self.text = nn.Embedding(TEXT_EMBEDDINGS, width)
-        self.audio = nn.Embedding(CODEBOOKS * (pad_code + 1), width)  # the pad code follows the last code
-        self.register_buffer("offsets", torch.arange(CODEBOOKS) * (pad_code + 1))
+        self.audio = nn.Embedding(codebooks * (pad_code + 1), width)  # the pad code follows the last code
+        self.register_buffer("offsets", torch.arange(codebooks) * (pad_code + 1))
         self.layer = nn.TransformerEncoderLayer(width, 2, 2 * width, dropout=0.0, batch_first=True)
         self.stop_head = nn.Linear(width, 2)
-        self.code_heads = nn.Linear(width, CODEBOOKS * pad_code)
+        self.code_heads = nn.Linear(width, codebooks * pad_code)
 
     def forward(self, input_ids: torch.Tensor, labels: torch.Tensor, stop_id: int) -> torch.Tensor:
         """The loss. Padding is on the right, where causal attention never sees it."""
@@ -43,7 +42,7 @@ class TinyModel(nn.Module):
         steps = labels[..., 0] != IGNORE  # already shifted: row i is labelled with row i + 1
         hidden, labels = self.layer(rows, causal, is_causal=True)[steps], labels[steps]
         stop_loss = F.cross_entropy(self.stop_head(hidden), (labels[:, 0] == stop_id).long())
-        logits = self.code_heads(hidden).view(len(hidden) * CODEBOOKS, -1)
+        logits = self.code_heads(hidden).view(labels[:, 1:].numel(), -1)
         return stop_loss + F.cross_entropy(logits, labels[:, 1:].flatten(), ignore_index=IGNORE)
 
 
@@ -52,7 +51,7 @@ def train(release: str, tokenizer: Path, steps: int) -> list[float]:
     rows = load_dataset(release, split="train")
     collator = packer.Collator(tokenizer, release=release, reference_share=0.5, padding_side="right")
     loader = DataLoader(rows, batch_size=3, shuffle=True, collate_fn=collator)
-    model = TinyModel(collator.ids.audio_pad)
+    model = TinyModel(collator.ids.audio_pad, collator.codebooks)
     optimizer = torch.optim.AdamW(model.parameters(), lr=1e-2, fused=True)
     losses = []
     for step, batch in enumerate(islice(chain.from_iterable(repeat(loader)), steps), 1):
@@ -67,7 +66,7 @@ def train(release: str, tokenizer: Path, steps: int) -> list[float]:
 
 
 if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description="Train a tiny 13-channel model on a release.")
+    parser = argparse.ArgumentParser(description="Train a tiny model on a release.")
     parser.add_argument("release", nargs="?", default="release")
     parser.add_argument("--tokenizer", type=Path, default=STAND_IN_TOKENIZER)
     parser.add_argument("--steps", type=int, default=60)

@@ -27,7 +27,7 @@ from msgspec.structs import replace
 from packer import audio
 from packer.core import hardware
 from packer.core.hardware import Placement
-from packer.core.records import CODEBOOKS, Samples
+from packer.core.records import Samples
 from packer.core.timebase import frame_count, to_samples
 from packer.models import codec
 from packer.models.codec.checkpoint import locate
@@ -67,7 +67,7 @@ class Bench:
 
     def decode(self) -> None:
         spec, rng = codec.describe(self.choice), np.random.default_rng(0)
-        shapes = [(frame_count(len(clip), spec.frame_samples), CODEBOOKS) for clip in self.clips]
+        shapes = [(frame_count(len(clip), spec.frame_samples), spec.codebooks) for clip in self.clips]
         codes = [rng.integers(spec.codebook_size, size=shape, dtype=np.int16) for shape in shapes]
         self._race({"packer": codec.load_decoder(self.choice, self.placement).decode}, codes)
 

@@ -26,7 +26,7 @@ from packer.audit import verify
 from packer.audit.shards import ShardPair, audit_pair
 from packer.core import deflate
 from packer.core.processes import batched
-from packer.core.records import CODEBOOKS, SPLITS, Event, Sentence, Word
+from packer.core.records import SPLITS, Event, Sentence, Word
 from packer.core.splits import DEFAULT_RATIOS, DEFAULT_SEED, SplitRule
 from packer.core.timebase import frame_count, to_seconds
 from packer.models import codec
@@ -86,7 +86,7 @@ def made_up_clip(number: int, split: str, seconds: float, sidecar_kb: int) -> Pa
     head = fmt.SidecarHead(
         words=tuple(words), sentences=cued, events=events, measurements={}, script_wer=None
     )
-    codes = np.frombuffer(generator.randbytes(frames * CODEBOOKS * 2), "<u2") % SPEC.codebook_size
+    codes = np.frombuffer(generator.randbytes(frames * SPEC.codebooks * 2), "<u2") % SPEC.codebook_size
     sidecar = sidecar_member(sidecar_opening(head), [raw_record(sidecar_kb, number % 8)])
     return PackedClip(record, codes.tobytes(), sidecar, "seeded", len(words), len(events))
 

@@ -9,9 +9,9 @@ from packer.audit.findings import Fault, Findings
 from packer.audit.grammar import Instruction
 from packer.audit.instructions import spans
 from packer.core.limits import MAX_CLIP_S
-from packer.core.records import CODEBOOKS, CodecSpec, Codes
+from packer.core.records import CodecSpec, Codes
 from packer.release import format as fmt
-from packer.release.members import CODES_DTYPE, FRAME_BYTES, npy_header
+from packer.release.members import CODES_DTYPE, npy_header
 
 _STUCK_FRAMES = 25  # two seconds. Digital silence repeats a frame; speech never does for this long
 
@@ -32,13 +32,13 @@ def check_length(record: fmt.ClipRecord, spec: CodecSpec, findings: Findings) ->
 
 
 def read_codes(npy: bytes, frames: int, spec: CodecSpec) -> Codes:
-    header = npy_header(frames)
+    header = npy_header(frames, spec.codebooks)
     if not npy.startswith(header):
-        raise _header_fault(npy, frames)
-    if (found := len(npy) - len(header)) != (expected := frames * FRAME_BYTES):
+        raise _header_fault(npy, frames, spec.codebooks)
+    if (found := len(npy) - len(header)) != (expected := frames * spec.codebooks * CODES_DTYPE.itemsize):
         message = f"The codes have {found:,} bytes; {frames:,} frames take {expected:,}."
         raise Fault("codes-shape", message, found=found, expected=expected)
-    codes: Codes = np.frombuffer(npy, CODES_DTYPE, offset=len(header)).reshape(frames, CODEBOOKS)
+    codes: Codes = np.frombuffer(npy, CODES_DTYPE, offset=len(header)).reshape(frames, spec.codebooks)
     if codes.view("<u2").max() >= spec.codebook_size:  # unsigned, a negative code is large too
         low, high = int(codes.min()), int(codes.max())
         message = f"The codes run from {low} to {high}; the codec's run from 0 to {spec.codebook_size - 1}."
@@ -49,7 +49,7 @@ def read_codes(npy: bytes, frames: int, spec: CodecSpec) -> Codes:
 def check_not_stuck(
     codes: Codes, printed: Instruction, spec: CodecSpec, clip: str, findings: Findings
 ) -> None:
-    frames = codes.view(f"S{FRAME_BYTES}")[:, 0]
+    frames = codes.view(f"S{codes[0].nbytes}")[:, 0]
     changes = frames[1:] != frames[:-1]
     if len(frames) - np.count_nonzero(changes) < _STUCK_FRAMES:
         return
@@ -63,7 +63,7 @@ def check_not_stuck(
                 return
 
 
-def _header_fault(npy: bytes, frames: int) -> Fault:
+def _header_fault(npy: bytes, frames: int, codebooks: int) -> Fault:
     file = io.BytesIO(npy[: 1 << 16])
     try:
         with warnings.catch_warnings(action="ignore"):
@@ -76,7 +76,7 @@ def _header_fault(npy: bytes, frames: int) -> Fault:
         return Fault(
             "codes-format", f"The codes are {dtype.str} in {order} order; they must be <i2 in C order."
         )
-    if shape != (frames, CODEBOOKS):
-        message = f"The codes have the shape {list(shape)}; the record says [{frames}, {CODEBOOKS}]."
+    if shape != (frames, codebooks):
+        message = f"The codes have the shape {list(shape)}, not [{frames}, {codebooks}]."
         return Fault("codes-shape", message, expected=frames)
     return Fault("codes-format", "The NPY header is not laid out as NumPy writes it, which readers rely on.")

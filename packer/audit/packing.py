@@ -13,12 +13,12 @@ from packer.audit.clips import Clips
 from packer.audit.findings import Findings
 from packer.core.errors import DataError
 from packer.core.processes import batched
-from packer.core.records import CODEBOOKS, Codes
+from packer.core.records import Codes
 from packer.release import format as fmt
 from packer.release import open_release
 from packer.training import Collator, TokenIds
 
-Rows = NDArray[np.int64]  # [rows, 13]
+Rows = NDArray[np.int64]  # [rows, 1 + codebooks]
 
 _CLIPS = 128  # with a reference, and as many without
 _BATCH = 4  # more than one, so that there is padding to check
@@ -63,8 +63,8 @@ class _Packed:
     ) -> Iterator[str]:
         """Only the first may be asked for: each rule relies on those before it."""
         inputs, labels, ids = self.inputs, self.labels, self.ids
-        if not inputs.shape == labels.shape == (len(self.attended), 1 + CODEBOOKS):
-            yield f"the inputs are {list(inputs.shape)} and the labels {list(labels.shape)}, not [L, 13]"
+        if not inputs.shape == labels.shape == (len(self.attended), channels := 1 + codes.shape[1]):
+            yield f"the inputs are {[*inputs.shape]} and the labels {[*labels.shape]}, not [L, {channels}]"
         tokens = inputs[:, 0]
         if np.any(self.attended == (tokens == ids.pad)) or np.count_nonzero(np.diff(self.attended)) > 1:
             yield "the attention mask does not cover exactly what is not padding"

@@ -116,7 +116,7 @@ def fetch(
     known = pinned.pinned_models()
     if not models:
         choice = load_settings(config, codec=codec).codec
-        describe(choice)  # refuses what is neither a name nor a checkpoint
+        describe(choice, None)  # refuses what is neither a name nor a checkpoint
         models = ["parakeet", choice] if choice in known else ["parakeet"]
     if unknown := [name for name in models if name not in known]:
         raise UsageError(f"There is no model {unknown[0]!r}; use {', '.join(known)}.")

@@ -57,7 +57,7 @@ def codec_of(release: Path, settings: "Settings") -> str | None:
     if not Path(settings.codec).is_dir():
         return None
     try:
-        made_it = describe(settings.codec).sha256 == read_manifest(release).codec.sha256
+        made_it = describe(settings.codec, codebooks=None).sha256 == read_manifest(release).codec.sha256
     except PackerError:  # a damaged release is for the command to report
         return None
     return settings.codec if made_it else None

@@ -11,10 +11,10 @@ SPLITS: tuple[Split, ...] = get_args(Split)
 
 Delivery = Literal["free", "contained"]
 Scores = dict[str, float]  # raw scores by canonical name
-Codes = NDArray[np.int16]  # [frames, CODEBOOKS]
+Codes = NDArray[np.int16]  # [frames, codebooks]
 Samples = NDArray[np.float32]  # [samples, channels], or [samples] where a signature says mono
 
-CODEBOOKS = 12
+DEFAULT_CODEBOOKS = 12
 
 
 class Waveform(Protocol):
@@ -88,6 +88,6 @@ class CodecSpec(Struct, frozen=True):
     channels: int
     frame_samples: int
     codebook_size: int
-    codebooks: int = CODEBOOKS
+    codebooks: int = DEFAULT_CODEBOOKS  # how many of the checkpoint's are used, from the first
     repository: str | None = None
     revision: str | None = None

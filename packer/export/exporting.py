@@ -18,6 +18,7 @@ from packer.training.prompts import check_choice
 Format = Literal["moss-jsonl", "humanness"]
 
 _MOSS_V2 = ("moss", 48_000, 3840, 1024)  # family, sample rate, samples a frame, codes a codebook
+_LOCAL_MODEL_CODEBOOKS = 12  # of MOSS-TTS Local v1.5, which LAION tuned
 
 
 class Exported(NamedTuple):
@@ -87,11 +88,20 @@ def _check_codec(codec: CodecSpec, format: Format) -> list[str]:
             "Audio Tokenizer v2, to which its codes mean nothing. Build with --codec moss-v2, or train with "
             "packer.Collator."
         )
+    notes = []
+    if codec.codebooks != _LOCAL_MODEL_CODEBOOKS:
+        rebuild = f"Run `packer build --codebooks {_LOCAL_MODEL_CODEBOOKS}`, which encodes nothing again."
+        if format == "humanness":
+            raise UsageError(
+                f"This release has {codec.codebooks} codebooks, but LAION's loader reads exactly "
+                f"{_LOCAL_MODEL_CODEBOOKS}. {rebuild}"
+            )
+        notes.append(f"These codes have {codec.codebooks} codebooks, so the model must have as many.")
     if codec.name == "custom":
-        return [
+        notes.append(
             f"These codes are from a custom checkpoint ({codec.sha256}); they suit only a model built on it."
-        ]
-    return []
+        )
+    return notes
 
 
 def _clips_by_split(release: Release, split: str) -> dict[Split, int]:

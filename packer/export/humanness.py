@@ -15,7 +15,7 @@ import pyarrow.compute as pc
 from isal import igzip
 
 from packer.core.files import atomic_write, sha256_file
-from packer.core.records import CODEBOOKS, Split
+from packer.core.records import Split
 from packer.core.splits import group_of
 from packer.export.annotation import annotation_of
 from packer.export.runs import Run, map_runs
@@ -89,7 +89,7 @@ def _members(
     codec = release.manifest.codec
     annotation = annotation_of(example, sidecar, release.lock)
     packed = igzip.compress(annotation.json, mtime=0)
-    codes = npy_header(example.frames) + example.codes.tobytes()
+    codes = npy_header(*example.codes.shape) + example.codes.tobytes()
     record = {
         "schema": "humanness-voice-tuning-v1",
         "id": fmt.clip_key(example.id) if _UNSAFE_NAME.search(example.id) else example.id,
@@ -109,7 +109,7 @@ def _members(
             "revision": codec.revision,
             "checkpoint_sha256": codec.sha256,
             "frames": example.frames,
-            "n_vq": CODEBOOKS,
+            "n_vq": codec.codebooks,
             "shape": example.codes.shape,
             "dtype": "int16-little-endian",
             "code_range": [0, codec.codebook_size - 1],
@@ -141,7 +141,7 @@ def _summary(release: Release, splits: Sequence[Split], inventory: list[dict[str
         "n_shards": len(inventory),
         "audio_hours": totals.samples / hour,
         "codec_frames": totals.frames,
-        "codec_indices": totals.frames * CODEBOOKS,
+        "codec_indices": totals.frames * release.manifest.codec.codebooks,
         "selected_burst_events": totals.events,
         "asr_words": totals.words,
         "asr_empty_samples": pc.sum(index["asr_empty"]).as_py(),

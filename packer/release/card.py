@@ -45,7 +45,7 @@ def loading_header(manifest: fmt.Manifest) -> dict[str, Any]:
         "dataset_info": [
             {
                 "config_name": name,
-                "features": card_features(kind),
+                "features": card_features(kind, manifest.codec.codebooks),
                 # Without `num_bytes`, `datasets` does not check the counts.
                 "splits": [
                     {

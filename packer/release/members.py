@@ -11,11 +11,9 @@ from isal import isal_zlib
 from packer.core import deflate
 from packer.core.errors import ClipError
 from packer.core.limits import MAX_SIDECAR_BYTES
-from packer.core.records import CODEBOOKS
 from packer.release.format import SidecarHead
 
 CODES_DTYPE = np.dtype("<i2")
-FRAME_BYTES = CODEBOOKS * CODES_DTYPE.itemsize
 END_OF_HEAD = b',"source":'  # of a sidecar; inside a JSON string the quotes would be escaped
 GZIP_WBITS = 31
 
@@ -23,10 +21,10 @@ _ANNOTATIONS, _COMMA, _END = map(deflate.piece, (b',"annotations":[', b",", b"]}
 
 
 @lru_cache(4096)
-def npy_header(frames: int) -> bytes:
+def npy_header(frames: int, codebooks: int) -> bytes:
     """What comes before the codes in `codes.npy`."""
     header = io.BytesIO()
-    fields = {"descr": CODES_DTYPE.str, "fortran_order": False, "shape": (frames, CODEBOOKS)}
+    fields = {"descr": CODES_DTYPE.str, "fortran_order": False, "shape": (frames, codebooks)}
     np.lib.format.write_array_header_1_0(header, fields)
     return header.getvalue()
 

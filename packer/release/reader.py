@@ -17,7 +17,7 @@ from xxhash import xxh3_64_hexdigest
 from packer.core.errors import ClipError, DataError, UsageError
 from packer.core.files import file_stamp, sha256_file
 from packer.core.limits import MAX_JSON_FILE_BYTES, MAX_SIDECAR_BYTES
-from packer.core.records import CODEBOOKS, SPLITS, Codes, Rejection
+from packer.core.records import SPLITS, Codes, Rejection
 from packer.release import format as fmt
 from packer.release.folder import recover
 from packer.release.members import CODES_DTYPE, npy_header, unpack_sidecar
@@ -28,7 +28,7 @@ Parsed = TypeVar("Parsed")
 class Example(fmt.ClipRecord, kw_only=True):
     """A clip's record and its codes."""
 
-    codes: Any = None  # int16, [frames, 12]
+    codes: Any = None  # int16, [frames, codebooks]
 
     def __eq__(self, other: object) -> bool:
         return (
@@ -192,9 +192,10 @@ class Release:
             raise self._damaged(shard, row)
         try:
             example = _decode_example(record)
-            header = npy_header(example.frames)
+            shape = example.frames, self.manifest.codec.codebooks
+            header = npy_header(*shape)
             codes: Codes = np.frombuffer(npy, CODES_DTYPE, offset=len(header))
-            example.codes = codes.reshape(example.frames, CODEBOOKS).copy()
+            example.codes = codes.reshape(shape).copy()
         except (msgspec.DecodeError, ValueError) as error:
             raise self._damaged(shard, row) from error
         if npy[: len(header)] != header:

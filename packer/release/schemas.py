@@ -6,7 +6,7 @@ import msgspec
 import pyarrow as pa
 from msgspec import inspect
 
-from packer.core.records import CODEBOOKS, Rejection
+from packer.core.records import Rejection
 from packer.release import format as fmt
 
 # `schemas/NAME.schema.json` for each; `scripts/write_schemas.py` writes them.
@@ -35,12 +35,12 @@ def index_schema() -> pa.Schema:
     )
 
 
-def card_features(kind: fmt.ShardKind) -> list[dict[str, Any]]:
+def card_features(kind: fmt.ShardKind, codebooks: int) -> list[dict[str, Any]]:
     """Every feature is declared: `datasets` would guess from five rows, and drop or truncate the rest."""
     members: list[dict[str, Any]] = [{"name": fmt.SIDECAR_MEMBER, "dtype": "string"}]
     if kind == "data":
         members = [
-            {"name": fmt.CODES_MEMBER, "dtype": {"array2_d": {"shape": [None, CODEBOOKS], "dtype": "int16"}}},
+            {"name": fmt.CODES_MEMBER, "dtype": {"array2_d": {"shape": [None, codebooks], "dtype": "int16"}}},
             {"name": fmt.RECORD_MEMBER, "struct": _features(fmt.ClipRecord)},
         ]
     return [*members, {"name": "__key__", "dtype": "string"}, {"name": "__url__", "dtype": "string"}]

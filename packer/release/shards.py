@@ -16,7 +16,7 @@ from xxhash import xxh3_64_hexdigest
 from packer.core.files import atomic_write
 from packer.core.records import Split
 from packer.release import format as fmt
-from packer.release.members import npy_header
+from packer.release.members import CODES_DTYPE, npy_header
 from packer.release.schemas import index_schema
 
 _COPY_BYTES = 1 << 20
@@ -24,7 +24,7 @@ _COPY_BYTES = 1 << 20
 
 class PackedClip(Struct):
     record: fmt.ClipRecord
-    codes: bytes  # little-endian int16, [frames, 12]
+    codes: bytes  # little-endian int16, [frames, codebooks]
     sidecar: bytes  # the gzip member
     split_source: fmt.SplitSource
     words: int
@@ -48,11 +48,12 @@ def write_shards(
         sidecars = _Tar(folder / sidecar_path, earlier / sidecar_path, files)
         for clip in clips:
             record, key = clip.record, fmt.clip_key(clip.record.id)
+            codebooks = len(clip.codes) // (record.frames * CODES_DTYPE.itemsize)
             row = {name: getattr(record, name) for name in fmt.ClipFacts.__struct_fields__}
             row.update(key=key, split_source=clip.split_source, words=clip.words, events=clip.events)
             row["shard"] = data_path
             for column, tar, name, member in (
-                ("codes", data, fmt.CODES_MEMBER, npy_header(record.frames) + clip.codes),
+                ("codes", data, fmt.CODES_MEMBER, npy_header(record.frames, codebooks) + clip.codes),
                 ("record", data, fmt.RECORD_MEMBER, msgspec.json.encode(record)),
                 ("sidecar", sidecars, fmt.SIDECAR_MEMBER, clip.sidecar),
             ):

@@ -16,7 +16,7 @@ from packer.core.languages import language_name
 from packer.core.output import counted
 from packer.core.processes import process_map
 from packer.core.progress import progress
-from packer.core.records import CODEBOOKS, Codes
+from packer.core.records import Codes
 from packer.release import Example, Release
 from packer.release.format import SidecarHead, sidecar_shard_of
 from packer.release.heads import read_head
@@ -46,7 +46,7 @@ class ClipDetail(Struct, gc=False):
 
 @dataclass
 class Survey:
-    code_counts: NDArray[np.int64]  # [CODEBOOKS, codebook size]
+    code_counts: NDArray[np.int64]  # [codebooks, codebook size]
     openings: list[str] = field(default_factory=list)  # the first words of each clip
     searched: list[str] = field(default_factory=list)  # of each clip, all that the search box looks through
     pauses_s: list[float] = field(default_factory=list)
@@ -56,7 +56,8 @@ class Survey:
 
     @classmethod
     def empty(cls, release: Release) -> "Survey":
-        return cls(np.zeros((CODEBOOKS, release.manifest.codec.codebook_size), np.int64))
+        codec = release.manifest.codec
+        return cls(np.zeros((codec.codebooks, codec.codebook_size), np.int64))
 
     def add(self, later: "Survey") -> None:
         for name in vars(self):
@@ -94,7 +95,7 @@ def _write_rows(release: Release, folder: Path, rows: range) -> Survey:
     survey = Survey.empty(release)
     index = release.index(["id", "shard", "sidecar_offset", "sidecar_size"])
     for first in rows[::CHUNK_CLIPS]:
-        details, codes = [], [np.empty((0, CODEBOOKS), np.int16)]
+        details, codes = [], [np.empty((0, release.manifest.codec.codebooks), np.int16)]
         for row, entry in enumerate(index.slice(first, CHUNK_CLIPS).to_pylist(), first):
             try:
                 example = release[row]

@@ -84,7 +84,13 @@ def codebook_use(used: NDArray[np.float64], effective: NDArray[np.float64]) -> M
         books = np.arange(len(used))
         axes.bar(books, used, 0.72, color=SOFT, label="used at all")
         axes.bar(books, effective, 0.72, color=ACCENT, label="effective (perplexity)")
-        axes.set(xlabel="codebook", ylabel="entries", xticks=books, ylim=(0, 1.02), yticks=[0, 0.5, 1])
+        axes.set(
+            xlabel="codebook",
+            ylabel="entries",
+            xticks=books[:: -(-len(books) // 16)],
+            ylim=(0, 1.02),
+            yticks=[0, 0.5, 1],
+        )
         axes.yaxis.set_major_formatter("{x:.0%}")
         axes.legend(loc="lower left", bbox_to_anchor=(0, 1), ncols=2, borderpad=0, handlelength=1)
 

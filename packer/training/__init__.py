@@ -1,4 +1,7 @@
-"""From a release to batches for a 13-channel model. Torch is imported only when a batch is made."""
+"""From a release to batches for a model with a text channel and a channel for each codebook.
+
+Torch is imported only when a batch is made.
+"""
 
 from packer.training.collator import Collator
 from packer.training.layouts import IGNORE, Layouts, labels_of

@@ -13,9 +13,10 @@ from numpy.typing import ArrayLike, NDArray
 from packer.core.errors import DataError, UsageError
 from packer.core.processes import batched
 from packer.core.progress import progress
+from packer.core.records import DEFAULT_CODEBOOKS
 from packer.release import Example, Release, open_release
 from packer.release import format as fmt
-from packer.training.layouts import CHANNELS, IGNORE, Layout, Layouts, Rows, labels_of
+from packer.training.layouts import IGNORE, Layout, Layouts, Rows, labels_of
 from packer.training.prompts import Dialect, Prompt, PromptStyle, TextField, check_choice
 from packer.training.vocabulary import Vocabulary
 
@@ -30,9 +31,9 @@ _MEASURED_AT_ONCE = 256
 
 
 class Collator:
-    """A DataLoader's `collate_fn`: `input_ids` and `labels` are [B, L, 13], `attention_mask` is [B, L].
+    """A DataLoader's `collate_fn`: `input_ids` and `labels` are [B, L, 1 + codebooks].
 
-    The labels are already shifted, and cover each clip's T frames and its STOP.
+    `attention_mask` is [B, L]. The labels are already shifted, and cover each clip's T frames and its STOP.
 
     Args:
         tokenizer_folder: Holds the model's tokenizer.json and, if its ids are not MOSS's, config.json.
@@ -44,6 +45,7 @@ class Collator:
         text: Whether the Text field repeats the timed script or has the plain words.
         layout: Default: "chat" if the tokenizer has a chat template, else "bare".
         audio_pad_code: Wins over config.json.
+        codebooks: How many the examples have. Default: those of `release`, else 12.
     """
 
     def __init__(
@@ -58,6 +60,7 @@ class Collator:
         layout: Layout | None = None,
         padding_side: PaddingSide = "left",
         audio_pad_code: int | None = None,
+        codebooks: int | None = None,
     ) -> None:
         if reference_share and release is None:
             raise UsageError("reference_share needs release=, which is where the reference audio is read.")
@@ -67,7 +70,8 @@ class Collator:
         codebook_size = 0 if self.release is None else self.release.manifest.codec.codebook_size
         vocabulary = Vocabulary(Path(tokenizer_folder).expanduser(), codebook_size, audio_pad_code)
         self.ids = vocabulary.ids
-        self.layouts = Layouts(vocabulary)
+        self.codebooks = _codebooks(codebooks, self.release)
+        self.layouts = Layouts(vocabulary, self.codebooks)
         self.layout: Layout = layout or ("chat" if vocabulary.has_chat_template() else "bare")
         self.padding_side = padding_side
         check_choice("layout", self.layout, Layout)
@@ -114,7 +118,7 @@ class Collator:
         shape = len(rows), max(map(len, rows))
         mask = np.arange(shape[1]) < np.array([len(example) for example in rows], int)[:, None]
         mask = mask[:, ::-1].copy() if side == "left" else mask
-        inputs = np.full((*shape, CHANNELS), self.ids.audio_pad, np.int64)
+        inputs = np.full((*shape, 1 + self.codebooks), self.ids.audio_pad, np.int64)
         inputs[..., 0] = self.ids.pad
         inputs[mask] = np.concatenate(rows)
         batch = {"input_ids": inputs, "attention_mask": mask}
@@ -122,6 +126,16 @@ class Collator:
             batch["labels"] = np.full_like(inputs, IGNORE)
             batch["labels"][mask] = np.concatenate(labels)
         return {name: torch.from_numpy(values) for name, values in batch.items()}
+
+
+def _codebooks(given: int | None, release: Release | None) -> int:
+    if release is None:
+        return DEFAULT_CODEBOOKS if given is None else given
+    if given not in (None, stored := release.manifest.codec.codebooks):
+        raise UsageError(
+            f"codebooks is {given}, but {release.path} has {stored}. Run `packer build --codebooks {given}`."
+        )
+    return stored
 
 
 def _checked_batch(examples: Sequence[Item]) -> Sequence[Item]:

@@ -1,4 +1,4 @@
-"""A prompt and its codes as rows of 13 channels: a text token, then one frame's 12 codes."""
+"""A prompt and its codes as rows: each has a text token, then one frame's codes."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain, groupby
@@ -8,15 +8,14 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from packer.core.errors import DataError
-from packer.core.records import CODEBOOKS
+from packer.core.records import DEFAULT_CODEBOOKS
 from packer.training.prompts import Prompt
 from packer.training.vocabulary import TokenIds, Vocabulary
 
 Layout = Literal["bare", "chat"]
-Rows = NDArray[np.int64]  # [rows, CHANNELS]
+Rows = NDArray[np.int64]  # [rows, 1 + codebooks]
 Part = str | int | Rows  # text, a special token, or finished rows
 
-CHANNELS = 1 + CODEBOOKS
 IGNORE = -100  # the label that gets no loss
 
 _OPENING, _CLOSING = "<user_inst>\n- Reference(s):\n", "\n</user_inst>"
@@ -25,7 +24,8 @@ _OPENING, _CLOSING = "<user_inst>\n- Reference(s):\n", "\n</user_inst>"
 class Layouts:
     """Where text is cut before it is tokenised decides the tokens, so each layout cuts as MOSS-TTS does."""
 
-    def __init__(self, vocabulary: Vocabulary) -> None:
+    def __init__(self, vocabulary: Vocabulary, codebooks: int = DEFAULT_CODEBOOKS) -> None:
+        self.codebooks = codebooks
         self.ids = vocabulary.ids
         self._encode = vocabulary.encode
 
@@ -61,8 +61,11 @@ class Layouts:
 
     def _audio(self, codes: ArrayLike, slot: int) -> list[Part]:
         codes = np.asarray(codes)
-        if codes.dtype.kind not in "iu" or codes.shape[1:] != (CODEBOOKS,) or not len(codes):
-            raise DataError(f"its codes are {codes.dtype} {list(codes.shape)}, not integers [T, {CODEBOOKS}]")
+        if codes.dtype.kind not in "iu" or codes.shape[1:] != (self.codebooks,) or not len(codes):
+            raise DataError(
+                f"its codes are {codes.dtype} {list(codes.shape)}, not integers [T, {self.codebooks}]. For "
+                "another number of codebooks, give the collator release= or codebooks="
+            )
         if codes.min() < 0:
             raise DataError(f"it has the code {codes.min()}; run `packer verify`")
         if codes.max() >= self.ids.audio_pad:
@@ -71,7 +74,7 @@ class Layouts:
                 "must lie above every code. For a larger codec, such as Mimi, give the collator release= "
                 "or audio_pad_code="
             )
-        rows = np.empty((len(codes), CHANNELS), np.int64)
+        rows = np.empty((len(codes), 1 + self.codebooks), np.int64)
         rows[:, 0], rows[:, 1:] = slot, codes
         return [self.ids.audio_start, rows, self.ids.audio_end]
 
@@ -88,7 +91,7 @@ class Layouts:
         )
 
     def _text_rows(self, tokens: list[int]) -> Rows:
-        rows = np.full((len(tokens), CHANNELS), self.ids.audio_pad, np.int64)
+        rows = np.full((len(tokens), 1 + self.codebooks), self.ids.audio_pad, np.int64)
         rows[:, 0] = tokens
         return rows
 

@@ -32,7 +32,7 @@ class TokenIds(Struct, frozen=True):
     assistant_slot: int = 151656  # column 0 of a target frame
     audio_start: int = 151669
     audio_end: int = 151670  # after the target, it is STOP
-    audio_pad: int = 1024  # columns 1 to 12 of every row that is not a frame
+    audio_pad: int = 1024  # the audio columns of every row that is not a frame
 
 
 class Vocabulary:

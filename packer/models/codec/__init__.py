@@ -3,13 +3,13 @@
 A `choice` is "moss-v2", "mimi" or a checkpoint folder. Torch is imported only when a model loads.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Protocol
 
 from packer.core.errors import UsageError
 from packer.core.hardware import Placement
-from packer.core.records import CodecSpec, Codes, Samples, Waveform
-from packer.models.codec.checkpoint import describe, locate
+from packer.core.records import DEFAULT_CODEBOOKS, CodecSpec, Codes, Samples, Waveform
+from packer.models.codec.checkpoint import describe, locate, read_config
 
 __all__ = [
     "ENGINE_VERSION",
@@ -17,6 +17,7 @@ __all__ = [
     "Encoder",
     "decoder_for",
     "describe",
+    "kernels",
     "load_decoder",
     "load_encoder",
 ]
@@ -25,27 +26,41 @@ ENGINE_VERSION = 1  # raise it with any change that may round differently, such 
 
 
 class Encoder(Protocol):
-    def encode(self, clips: Sequence[Waveform]) -> list[Codes]:
-        """Unpadded [samples, 1 or channels] at the codec's rate, to codes that depend on that clip alone."""
+    def encode(
+        self, clips: Sequence[Waveform], advance: Callable[[float], object] | None = None
+    ) -> list[Codes]:
+        """Unpadded [samples, 1 or channels] at the codec's rate, to codes that depend on that clip alone.
+
+        `advance` is called with seconds of audio as they are done. Its arguments add up to the clips' length.
+        """
 
 
 class Decoder(Protocol):
     def decode(self, clips: Sequence[Codes]) -> list[Samples]:
-        """[frames, CODEBOOKS] to [frames * frame_samples, channels], not trimmed."""
+        """[frames, any number of codebooks] to [frames * frame_samples, channels], not trimmed."""
 
 
-def load_encoder(choice: str, placement: Placement) -> Encoder:
-    checkpoint = locate(choice, "encoder")
+def load_encoder(choice: str, placement: Placement, codebooks: int | None = DEFAULT_CODEBOOKS) -> Encoder:
+    """`codebooks=None` is all that the checkpoint has. Fewer codebooks give the first columns of those."""
+    checkpoint = locate(choice, "encoder", codebooks)
     from packer.models.codec import engine
 
     return engine.StreamEncoder(engine.load(checkpoint, placement))
 
 
 def load_decoder(choice: str, placement: Placement) -> Decoder:
-    checkpoint = locate(choice, "decoder")
+    checkpoint = locate(choice, "decoder", codebooks=None)
     from packer.models.codec import engine
 
     return engine.StreamDecoder(engine.load(checkpoint, placement))
+
+
+def kernels(choice: str, placement: Placement) -> str:
+    """Which kernels would run: "oneDNN", "Triton" or "plain PyTorch". No weights are loaded."""
+    config = read_config(choice)
+    from packer.models.codec import engine
+
+    return engine.fastest_ops(config, placement).name
 
 
 def decoder_for(spec: CodecSpec, choice: str | None, placement: Placement) -> Decoder:
@@ -57,7 +72,7 @@ def decoder_for(spec: CodecSpec, choice: str | None, placement: Placement) -> De
                 "Pass its folder with --codec."
             )
         choice = spec.name
-    found = describe(choice)
+    found = describe(choice, codebooks=None)
     if found.sha256 != spec.sha256:
         raise UsageError(
             f"These codes were made with the {spec.name} checkpoint whose SHA-256 is {spec.sha256}, but that "

@@ -8,7 +8,7 @@ from typing import Literal, TypeVar
 import msgspec
 
 from packer.core.errors import UsageError
-from packer.core.records import CodecSpec
+from packer.core.records import DEFAULT_CODEBOOKS, CodecSpec
 from packer.models import pinned
 from packer.models.codec.config import MimiConfig, MossConfig
 
@@ -21,8 +21,12 @@ SINGLE_FILE = "model.safetensors"
 
 # Known ahead, so that a build can be planned, or served from the cache, without a download.
 _PINNED = {
-    "moss-v2": CodecSpec("moss-v2", "moss", "", 48_000, channels=2, frame_samples=3840, codebook_size=1024),
-    "mimi": CodecSpec("mimi", "mimi", "", 24_000, channels=1, frame_samples=1920, codebook_size=2048),
+    "moss-v2": CodecSpec(
+        "moss-v2", "moss", "", 48_000, channels=2, frame_samples=3840, codebook_size=1024, codebooks=32
+    ),
+    "mimi": CodecSpec(
+        "mimi", "mimi", "", 24_000, channels=1, frame_samples=1920, codebook_size=2048, codebooks=32
+    ),
 }
 
 
@@ -41,8 +45,22 @@ class _Index(msgspec.Struct):
     weight_map: dict[str, str]  # tensor name to file
 
 
-def describe(choice: str) -> CodecSpec:
-    """Identify a codec by its files' hashes. A pinned name downloads nothing."""
+def describe(choice: str, codebooks: int | None = DEFAULT_CODEBOOKS) -> CodecSpec:
+    """Identify a codec by its files' hashes. A pinned name downloads nothing.
+
+    `codebooks=None` is all that the checkpoint has.
+    """
+    spec = _identify(choice)
+    if codebooks is None:
+        return spec
+    if not 1 <= codebooks <= spec.codebooks:
+        raise UsageError(
+            f"--codebooks is {codebooks}, but {choice} has {spec.codebooks}. Use 1 to {spec.codebooks}."
+        )
+    return msgspec.structs.replace(spec, codebooks=codebooks)
+
+
+def _identify(choice: str) -> CodecSpec:
     if choice in _PINNED:
         return _pinned_spec(choice)
     folder = Path(choice)
@@ -61,17 +79,28 @@ def describe(choice: str) -> CodecSpec:
         if hashes.items() <= _pinned_hashes(name).items():
             return _pinned_spec(name)
     _require(folder, files)
-    shape: tuple[int, int, int]  # channels, samples a frame, entries a codebook
+    shape: tuple[int, int, int, int]  # channels, samples a frame, entries a codebook, codebooks
     if isinstance(config, MimiConfig):
-        shape = (config.audio_channels, 2 * config.token_samples, config.codebook_size)
+        shape = (config.audio_channels, 2 * config.token_samples, config.codebook_size, config.num_quantizers)
         return CodecSpec("custom", "mimi", _digest(hashes), config.sampling_rate, *shape)
-    shape = (config.number_channels, config.downsample_rate, config.quantizer_kwargs.codebook_size)
+    quantizer = config.quantizer_kwargs
+    shape = (
+        config.number_channels,
+        config.downsample_rate,
+        quantizer.codebook_size,
+        quantizer.num_quantizers,
+    )
     return CodecSpec("custom", "moss", _digest(hashes), config.sampling_rate, *shape)
 
 
-def locate(choice: str, half: Half) -> Checkpoint:
+def read_config(choice: str) -> MossConfig | MimiConfig:
+    """Of a pinned name, only config.json is downloaded."""
+    return _read_config(pinned.fetch(choice, [CONFIG]) if choice in _PINNED else Path(choice))
+
+
+def locate(choice: str, half: Half, codebooks: int | None = DEFAULT_CODEBOOKS) -> Checkpoint:
     """Find one half of a codec, and download only the shards that hold it."""
-    spec = describe(choice)
+    spec = describe(choice, codebooks)
     if choice in _PINNED:
         folder = pinned.fetch(choice, [file for file in _pinned_hashes(choice) if file in (CONFIG, INDEX)])
         shards = _shards(folder, half)

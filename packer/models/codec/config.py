@@ -5,8 +5,6 @@ from typing import Annotated, Literal
 
 from msgspec import Meta, Struct
 
-from packer.core.records import CODEBOOKS
-
 Count = Annotated[int, Meta(gt=0)]
 Positive = Annotated[float, Meta(gt=0)]
 CodebookSize = Annotated[int, Meta(gt=0, le=1 << 15)]  # codes are stored as int16
@@ -38,7 +36,7 @@ class QuantizerConfig(Struct, frozen=True):
     input_dim: Count
     rvq_dim: Count
     output_dim: Count
-    num_quantizers: Annotated[int, Meta(ge=CODEBOOKS)]
+    num_quantizers: Count
     codebook_size: CodebookSize
     codebook_dim: Count
     quantizer_type: Literal["rlfq"] = "rlfq"
@@ -74,6 +72,7 @@ class MimiConfig(Struct, frozen=True, tag_field="model_type", tag="mimi"):
     upsampling_ratios: tuple[Literal[8], Literal[6], Literal[5], Literal[4]]
     codebook_size: CodebookSize
     codebook_dim: Count
+    num_quantizers: Count = 32
     rope_theta: Positive = 10_000
     norm_eps: Annotated[float, Meta(ge=1e-5, le=1e-5)] = 1e-5
     trim_right_ratio: Annotated[float, Meta(ge=1, le=1)] = 1

@@ -3,6 +3,7 @@
 import time
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from itertools import groupby
 from typing import Any, TypeVar
 
 import numpy as np
@@ -12,7 +13,7 @@ from numpy.typing import NDArray
 from packer.core.errors import DataError, UsageError
 from packer.core.hardware import Placement
 from packer.core.progress import note
-from packer.core.records import CODEBOOKS, CodecSpec, Codes, Samples, Waveform
+from packer.core.records import CodecSpec, Codes, Samples, Waveform
 from packer.core.timebase import frame_count
 from packer.models.codec import mimi, moss
 from packer.models.codec.checkpoint import Checkpoint
@@ -41,9 +42,17 @@ class Network:
     threads: int
 
     def run(
-        self, stream: Stream, frames: Sequence[int], frame_shape: tuple[int, int], dtype: torch.dtype
+        self,
+        stream: Stream,
+        frames: Sequence[int],
+        frame_shape: tuple[int, int],
+        dtype: torch.dtype,
+        reached: Callable[[int], None] | None = None,
     ) -> list[NDArray[Any]]:
-        """Each clip's output, in which a frame has `frame_shape`. A GPU is waited for once, at the end."""
+        """Each clip's output, in which a frame has `frame_shape`. A GPU is waited for once, at the end.
+
+        `reached` is told how many frames are done so far; on a GPU, how many are queued.
+        """
         rows, features = frame_shape
         out = torch.empty(
             sum(frames) * rows, features, dtype=dtype, pin_memory=self.ops.device.type == "cuda"
@@ -55,6 +64,8 @@ class Network:
             for chunk in stream:
                 out[done : done + len(chunk)].copy_(chunk.to(dtype), non_blocking=True)
                 done += len(chunk)
+                if reached:
+                    reached(done // rows)
         return np.split(out.numpy(), np.cumsum(frames, dtype=np.int64) * rows)[:-1]
 
 
@@ -62,12 +73,19 @@ class Network:
 class StreamEncoder:
     network: Network
 
-    def encode(self, clips: Sequence[Waveform]) -> list[Codes]:
-        lengths = [frame_count(clip.shape[0], self.network.spec.frame_samples) for clip in clips]
+    def encode(
+        self, clips: Sequence[Waveform], advance: Callable[[float], object] | None = None
+    ) -> list[Codes]:
+        spec = self.network.spec
+        lengths = [frame_count(clip.shape[0], spec.frame_samples) for clip in clips]
         # Neighbours with the same channels share an upload, and those of one length attend in one call.
         order = sorted(range(len(clips)), key=lambda index: (clips[index].shape[1], lengths[index]))
         ordered, frames = [clips[index] for index in order], [lengths[index] for index in order]
-        codes = _patiently(lambda: self.network.run(self.read(ordered), frames, (1, CODEBOOKS), torch.int16))
+        total_s = sum(clip.shape[0] for clip in clips) / spec.sample_rate
+        reached = _progress(advance, total_s, sum(frames)) if advance else None
+        codes = _patiently(
+            lambda: self.network.run(self.read(ordered), frames, (1, spec.codebooks), torch.int16, reached)
+        )
         return [codes[place] for place in np.argsort(order)]
 
     def latents(self, clips: Sequence[Waveform]) -> list[NDArray[np.float32]]:
@@ -90,10 +108,17 @@ class StreamDecoder:
     def decode(self, clips: Sequence[Codes]) -> list[Samples]:
         spec = self.network.spec
         for codes in clips:
-            if codes.shape[1:] != (CODEBOOKS,):
-                raise DataError(f"Codes of shape {list(codes.shape)} are not [frames, {CODEBOOKS}].")
+            if codes.ndim != 2 or not 1 <= codes.shape[1] <= spec.codebooks:
+                raise DataError(
+                    f"Codes of shape {list(codes.shape)} are not [frames, 1 to {spec.codebooks} codebooks]."
+                )
             if (wrong := codes[(codes < 0) | (codes >= spec.codebook_size)]).size:
                 raise DataError(f"Code {wrong[0]} is outside this codec's 0 to {spec.codebook_size - 1}.")
+        alike = groupby(clips, lambda codes: codes.shape[1])
+        return [samples for _, group in alike for samples in self._decode_one_width(list(group))]
+
+    def _decode_one_width(self, clips: Sequence[Codes]) -> list[Samples]:
+        spec = self.network.spec
         frames, frame_shape = [len(codes) for codes in clips], (spec.frame_samples, spec.channels)
         return _patiently(lambda: self.network.run(self.read(clips), frames, frame_shape, torch.float32))
 
@@ -123,16 +148,29 @@ def fastest_ops(config: MossConfig | MimiConfig, placement: Placement) -> Ops:
 
 def build(checkpoint: Checkpoint, ops: Ops, threads: int) -> Network:
     config, encodes = checkpoint.config, checkpoint.half == "encoder"
-    weights = Weights(checkpoint, ops.device)
+    weights, codebooks = Weights(checkpoint, ops.device), checkpoint.spec.codebooks
     with scheduler(ops.device, threads) as schedule:
         if isinstance(config, MossConfig):
-            steps = (moss.encoder if encodes else moss.decoder)(config, weights, ops, schedule)
+            steps = (moss.encoder if encodes else moss.decoder)(config, codebooks, weights, ops, schedule)
         else:
-            steps = (mimi.encoder if encodes else mimi.decoder)(config, weights, ops, schedule)
+            steps = (mimi.encoder if encodes else mimi.decoder)(config, codebooks, weights, ops, schedule)
         if type(ops) is not Ops:
             for attention in dict.fromkeys(step.attention for step in steps if isinstance(step, Transformer)):
                 probe(ops, attention)
     return Network(checkpoint.spec, steps, config.latent_width, ops, threads)
+
+
+def _progress(advance: Callable[[float], object], total_s: float, frames: int) -> Callable[[int], None]:
+    """Turns counts of finished frames into steps of seconds. Frames that a retry repeats count once."""
+    reported = 0
+
+    def reached(done: int) -> None:
+        nonlocal reported
+        if done > reported:
+            advance(total_s * (done - reported) / frames)
+            reported = done
+
+    return reached
 
 
 def _padded_pieces(clips: Sequence[Waveform], frame_samples: int) -> Iterator[list[Samples]]:

@@ -2,12 +2,12 @@
 
 from dataclasses import dataclass
 from functools import partial
+from typing import NamedTuple
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from packer.core.records import CODEBOOKS
 from packer.models.codec.config import MimiConfig
 from packer.models.codec.ops.plain import Attention, Norm, Ops
 from packer.models.codec.streams import Framewise, Function, Piecewise, Step
@@ -20,8 +20,10 @@ _TOKENS_PER_FRAME = 2
 _ENCODER_CONTEXT, _DECODER_CONTEXT = 2, 4
 
 
-def encoder(config: MimiConfig, weights: Weights, ops: Ops, schedule: Scheduler) -> list[Step]:
-    """[samples, 1] to [frames, CODEBOOKS]."""
+def encoder(
+    config: MimiConfig, codebooks: int, weights: Weights, ops: Ops, schedule: Scheduler
+) -> list[Step]:
+    """[samples, 1] to [frames, codebooks]."""
     width, channels = config.hidden_size, config.num_filters
     convs = _Convolutions(weights, ops)
     layers = [convs.plain("encoder.layers.0", 1, channels, size=7)]
@@ -36,12 +38,14 @@ def encoder(config: MimiConfig, weights: Weights, ops: Ops, schedule: Scheduler)
         Piecewise(layers, frame_samples, _ENCODER_CONTEXT, _piece(ops)),
         _transformer("encoder_transformer", config, weights, ops, schedule),
         Piecewise([convs.downsample(width)], _TOKENS_PER_FRAME, 1, _piece(ops)),
-        Framewise(Quantizer(config, weights).encode, ops.tile_rows(width)),
+        Framewise(Quantizer(config, codebooks, weights).encode, ops.tile_rows(width)),
     ]
 
 
-def decoder(config: MimiConfig, weights: Weights, ops: Ops, schedule: Scheduler) -> list[Step]:
-    """[frames, CODEBOOKS] to [samples, 1]."""
+def decoder(
+    config: MimiConfig, codebooks: int, weights: Weights, ops: Ops, schedule: Scheduler
+) -> list[Step]:
+    """[frames, up to `codebooks`] to [samples, 1]."""
     width, channels = config.hidden_size, config.num_filters * 2 ** len(config.upsampling_ratios)
     convs = _Convolutions(weights, ops)
     layers = [convs.plain("decoder.layers.0", width, channels, size=7)]
@@ -51,7 +55,7 @@ def decoder(config: MimiConfig, weights: Weights, ops: Ops, schedule: Scheduler)
         layers += [F.elu_, up, convs.residual(f"decoder.layers.{3 * level + 3}", channels)]
     layers += [F.elu_, convs.plain("decoder.layers.14", channels, 1, size=3)]
     return [
-        Framewise(Quantizer(config, weights).decode, ops.tile_rows(width)),
+        Framewise(Quantizer(config, codebooks, weights).decode, ops.tile_rows(width)),
         Piecewise([convs.upsample(width)], 1, 1, _piece(ops)),
         _transformer("decoder_transformer", config, weights, ops, schedule),
         Piecewise(layers, _TOKENS_PER_FRAME, _DECODER_CONTEXT, _piece(ops)),
@@ -141,37 +145,44 @@ def _transformer(
     return Transformer(ops, attention, _TOKENS_PER_FRAME, list(layers))
 
 
+class _Chain(NamedTuple):
+    into: Tensor  # from a latent to the codebooks' width
+    books: list[Tensor]
+    biases: list[Tensor]  # -|e|^2 / 2 for each entry e of each codebook
+    back: Tensor
+
+
 class Quantizer:
     """One semantic codebook, and beside it a residual chain of acoustic ones."""
 
-    def __init__(self, config: MimiConfig, weights: Weights) -> None:
+    def __init__(self, config: MimiConfig, codebooks: int, weights: Weights) -> None:
         width, narrow, size = config.hidden_size, config.codebook_dim, config.codebook_size
-        self._chains: list[tuple[Tensor, list[Tensor], Tensor]] = []
-        for kind, count in ("semantic", 1), ("acoustic", CODEBOOKS - 1):
+        self._chains: list[_Chain] = []
+        for kind, count in ("semantic", 1), ("acoustic", codebooks - 1):
             name = f"quantizer.{kind}_residual_vector_quantizer"
-            codebooks = [
+            books = [
                 weights(f"{name}.layers.{index}.codebook.embed_sum", size, narrow)
                 / weights(f"{name}.layers.{index}.codebook.cluster_usage", size).clamp(min=1e-5)[:, None]
                 for index in range(count)
             ]
             into = weights(f"{name}.input_proj.weight", narrow, width, 1).squeeze(2)
             back = weights(f"{name}.output_proj.weight", width, narrow, 1).squeeze(2)
-            self._chains.append((into, codebooks, back))
+            self._chains.append(_Chain(into, books, [book.square().sum(dim=1) / -2 for book in books], back))
 
     def encode(self, latents: Tensor) -> Tensor:
         codes = []
-        for into, codebooks, _ in self._chains:
-            residual = F.linear(latents, into)
-            for codebook in codebooks:
+        for chain in self._chains:
+            residual = F.linear(latents, chain.into)
+            for book, bias in zip(chain.books, chain.biases, strict=True):
                 # The nearest entry e is the one with the largest r.e - |e|^2 / 2.
-                codes.append(F.linear(residual, codebook, codebook.square().sum(dim=1) / -2).argmax(dim=1))
-                residual -= F.embedding(codes[-1], codebook)
+                codes.append(F.linear(residual, book, bias).argmax(dim=1))
+                residual -= F.embedding(codes[-1], book)
         return torch.stack(codes, dim=1)
 
     def decode(self, codes: Tensor) -> Tensor:
-        columns = iter(codes.T)
-        semantic, acoustic = (
-            F.linear(torch.stack([F.embedding(next(columns), book) for book in codebooks]).sum(dim=0), back)
-            for _, codebooks, back in self._chains
-        )
-        return semantic + acoustic
+        parts = [
+            F.linear(torch.stack(list(map(F.embedding, columns, chain.books))).sum(dim=0), chain.back)
+            for chain, columns in zip(self._chains, (codes.T[:1], codes.T[1:]), strict=True)
+            if len(columns)
+        ]
+        return sum(parts[1:], parts[0])

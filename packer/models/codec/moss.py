@@ -8,7 +8,6 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from packer.core.records import CODEBOOKS
 from packer.models.codec.config import MossConfig, PatchConfig, QuantizerConfig, StageConfig
 from packer.models.codec.ops.plain import Attention, Norm, Ops
 from packer.models.codec.streams import Framewise, Step, Stream
@@ -17,8 +16,10 @@ from packer.models.codec.weights import Weights
 from packer.models.scheduling import Scheduler
 
 
-def encoder(config: MossConfig, weights: Weights, ops: Ops, schedule: Scheduler) -> list[Step]:
-    """[samples, channels] to [frames, CODEBOOKS]."""
+def encoder(
+    config: MossConfig, codebooks: int, weights: Weights, ops: Ops, schedule: Scheduler
+) -> list[Step]:
+    """[samples, channels] to [frames, codebooks]."""
     steps: list[Step] = [Reshape(features=1)]  # interleaves the channels
     tokens = config.downsample_rate * config.number_channels  # a frame
     for index, module in enumerate(config.encoder_kwargs):
@@ -27,13 +28,15 @@ def encoder(config: MossConfig, weights: Weights, ops: Ops, schedule: Scheduler)
             tokens //= module.patch_size
         else:
             steps.append(_stage(f"encoder.{index}", module, tokens, config, weights, ops, schedule))
-    quantizer = Quantizer(config.quantizer_kwargs, weights)
+    quantizer = Quantizer(config.quantizer_kwargs, codebooks, weights)
     return [*steps, Framewise(quantizer.encode, ops.tile_rows(config.quantizer_kwargs.input_dim))]
 
 
-def decoder(config: MossConfig, weights: Weights, ops: Ops, schedule: Scheduler) -> list[Step]:
-    """[frames, CODEBOOKS] to [samples, channels]."""
-    quantizer = Quantizer(config.quantizer_kwargs, weights)
+def decoder(
+    config: MossConfig, codebooks: int, weights: Weights, ops: Ops, schedule: Scheduler
+) -> list[Step]:
+    """[frames, up to `codebooks`] to [samples, channels]."""
+    quantizer = Quantizer(config.quantizer_kwargs, codebooks, weights)
     steps: list[Step] = [Framewise(quantizer.decode, ops.tile_rows(config.quantizer_kwargs.output_dim))]
     tokens = 1  # a frame
     for index, module in enumerate(config.decoder_kwargs):
@@ -77,16 +80,16 @@ class Unpatch:
 
 
 class Quantizer:
-    """The first CODEBOOKS codebooks, always in FP32."""
+    """The checkpoint's first `codebooks` codebooks, always in FP32."""
 
-    def __init__(self, config: QuantizerConfig, weights: Weights) -> None:
+    def __init__(self, config: QuantizerConfig, codebooks: int, weights: Weights) -> None:
         width, narrow = config.rvq_dim, config.codebook_dim
         self._input = _affine(weights, "quantizer.input_proj", width, config.input_dim)
         self._output = _affine(weights, "quantizer.output_proj", config.output_dim, width)
         self._probes: list[tuple[Tensor, Tensor]] = []
         self._directions: list[Tensor] = []  # [size, narrow], of unit length
         self._entries: list[Tensor] = []  # [size, width]: what each code stands for
-        for index in range(CODEBOOKS):
+        for index in range(codebooks):
             name = f"quantizer.quantizers.{index}"
             codebook = weights(f"{name}.codebook.weight", config.codebook_size, narrow)
             self._probes.append(_affine(weights, f"{name}.in_proj", narrow, width))
@@ -103,7 +106,9 @@ class Quantizer:
         return torch.stack(codes, dim=1)
 
     def decode(self, codes: Tensor) -> Tensor:
-        terms = [F.embedding(column, entries) for column, entries in zip(codes.T, self._entries, strict=True)]
+        terms = [
+            F.embedding(column, entries) for column, entries in zip(codes.T, self._entries, strict=False)
+        ]
         return F.linear(sum(terms[1:], terms[0]), *self._output)
 
 

@@ -43,7 +43,7 @@ def edit_json(path, change):
 
 
 def test_describing_needs_no_torch():
-    script = f"import sys, packer.codec as c; c.describe({TINY!r}); print('torch' in sys.modules)"
+    script = f"import sys, packer.models.codec as c; c.describe({TINY!r}); print('torch' in sys.modules)"
     assert subprocess.check_output([sys.executable, "-c", script], text=True) == "False\n"
 
 
@@ -92,7 +92,7 @@ def test_the_decoder_of_a_release(wide_checkpoint):
 
 @pytest.mark.parametrize(
     ("codes", "message"),
-    [(np.full((2, 12), 1024), "Code 1024"), (np.full((2, 12), -1), "Code -1"), (np.zeros((12, 2)), "shape")],
+    [(np.full((2, 12), 1024), "Code 1024"), (np.full((2, 12), -1), "Code -1"), (np.zeros((12, 33)), "shape")],
 )
 def test_impossible_codes_are_refused(codes, message):
     with pytest.raises(DataError, match=message):
@@ -117,7 +117,10 @@ def test_an_unknown_name_or_an_empty_folder(tmp_path):
         (lambda config: config["encoder_kwargs"][1].update(num_layers=3), "no tensor encoder.1.transformer"),
         (lambda config: config["encoder_kwargs"][1].update(num_layers=1), "more than 1 layers"),
         (lambda config: config["encoder_kwargs"][1].update(dim_feedforward=8), r"not \[8, 64\]"),
-        (lambda config: config["quantizer_kwargs"].update(num_quantizers=8), ">= 12"),
+        (
+            lambda config: config["quantizer_kwargs"].update(num_quantizers=8),
+            "--codebooks is 12, but .* has 8",
+        ),
     ],
 )
 def test_a_config_that_does_not_fit(folder, change, message):

@@ -23,6 +23,8 @@ class BlockLayout(Layout):
 
 
 class FusedOps(Ops):
+    name = "Triton"
+
     @staticmethod
     def fits(config: MossConfig) -> bool:
         """Whether the kernels' blocks divide this network's heads and widths."""

@@ -11,6 +11,8 @@ _FEW_KEYS = 128  # up to here, one call for many clips beats several faster call
 
 
 class OneDnnOps(Ops):
+    name = "oneDNN"
+
     @staticmethod
     def available(dtype: torch.dtype) -> bool:
         """The operators are private ones, which other builds of PyTorch may lack."""

@@ -43,6 +43,8 @@ class Layout:
 class Ops:
     """Activations and matrices are in `dtype`; the residual, norms and rotations are in FP32."""
 
+    name = "plain PyTorch"
+
     def __init__(self, device: torch.device, dtype: torch.dtype) -> None:
         self.device = device
         self.dtype = dtype
