@@ -26,7 +26,7 @@ import soundfile
 
 from packer import audio
 from packer.core.processes import process_map
-from packer.scores.names import HEADS
+from packer.scores.names import KNOWN_SCORES
 
 ROOT = Path(__file__).parent.parent
 TAR_CLIPS = {"laion": 255, "scale": 2000}
@@ -44,7 +44,9 @@ def speech_mp3(seconds: float) -> bytes:
 
 def laion_record(number: int, sha256: str) -> dict:
     rng = np.random.default_rng(number)
-    names = [head.ears for head in HEADS.values()] + [f"voiceclap_attribute:made_up_{n}" for n in range(92)]
+    names = [head.ears for head in KNOWN_SCORES.values()] + [
+        f"voiceclap_attribute:made_up_{n}" for n in range(92)
+    ]
 
     def ears() -> dict:
         kinds = ("scores_raw", "scores_training_z", "scores_reference_z")

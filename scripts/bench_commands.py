@@ -13,7 +13,7 @@ from pathlib import Path
 import numpy as np
 
 from packer import audio
-from packer.scores.names import HEADS
+from packer.scores.names import KNOWN_SCORES
 
 ROOT = Path(__file__).parent.parent
 CODEC = ROOT / "tests/data/parity/tiny-checkpoint"
@@ -74,7 +74,7 @@ def make_input(folder: Path, clips: int, seconds: int, record_bytes: int) -> Non
                 "delivery": ("free", "contained")[n % 2],
                 "wer": 0,
             }
-            row |= {"scores": {name: round(rng.uniform(0, 4), 3) for name in HEADS}}
+            row |= {"scores": {name: round(rng.uniform(0, 4), 3) for name in KNOWN_SCORES}}
             print(json.dumps(row | {"raw": rng.normal(size=record_bytes // 20).tolist()}), file=rows)
 
 

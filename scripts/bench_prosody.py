@@ -16,7 +16,7 @@ from packer.core.cache import write_pack
 from packer.core.output import write_csv
 from packer.core.records import Samples, Word
 from packer.core.timebase import SPEECH_RATE
-from packer.curate.contours import find_contours
+from packer.curate.contours.study import find_contours
 from packer.instruction import measured, sentences_of
 from packer.models import pitch
 from packer.sources.folders import is_recording, walk

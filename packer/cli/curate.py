@@ -62,8 +62,8 @@ def print_ties(shares: dict[str, float]) -> None:
 
 
 if TYPE_CHECKING:
-    from packer.curate.contours import ContourStudy
-    from packer.curate.contrast import Interval, Row
+    from packer.curate.contours.study import ContourStudy
+    from packer.curate.contrast import Effect, Interval
 
 
 def contrast(
@@ -146,12 +146,12 @@ def _delta(delta: float | None, interval: "Interval | None") -> str | None:
     return f"{delta:+.2f}" + (f" [{interval[0]:+.2f}, {interval[1]:+.2f}]" if interval else "")
 
 
-def _basis(row: "Row") -> str:
+def _basis(row: "Effect") -> str:
     basis = counted(row.pairs, "pair") if row.matched else f"{row.n_free:,} + {row.n_contained:,} unmatched"
     return f"{basis}, thin" if row.thin else basis
 
 
-def _naturalness(row: "Row") -> str | None:
+def _naturalness(row: "Effect") -> str | None:
     ratings = [cell.naturalness for cell in (row.free, row.contained)]
     return None if ratings == [None, None] else " / ".join("-" if r is None else f"{r:.1f}" for r in ratings)
 
@@ -175,7 +175,7 @@ def contours(
     config: ConfigOption = None,
 ) -> None:
     """Group clips by the shape of their pitch, and relate the shapes to listeners' labels."""
-    from packer.curate.contours import find_contours
+    from packer.curate.contours.study import find_contours
     from packer.pipeline.settings import load_settings
 
     settings = load_settings(config, audio=audio, cache=cache)
@@ -195,7 +195,7 @@ def contours(
 
 def _print_families(study: "ContourStudy") -> None:
     print_table(
-        f"Contour families of {len(study.members):,} clips",
+        f"Contour families of {len(study.clips):,} clips",
         ["Family", "Name", "Clips", "Share", "Held-out stability"],
         ([f.family, f.name, f.clips, f.share, f.stability] for f in study.families),
     )
@@ -208,7 +208,7 @@ def _print_families(study: "ContourStudy") -> None:
 
 
 def _print_lifts(study: "ContourStudy") -> None:
-    from packer.curate.contours.lift import CONFIDENCE
+    from packer.curate.contours.judgments import CONFIDENCE
 
     surest = sorted(study.lifts, key=lambda row: -row.lift_low)[:_LIFTS_SHOWN]
     print_table(

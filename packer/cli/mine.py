@@ -20,7 +20,7 @@ from packer.cli.tables import print_table, printable
 from packer.core.errors import UsageError
 
 if TYPE_CHECKING:
-    from packer.curate.mining.results import Mined
+    from packer.curate.mining.chains import Mined
     from packer.curate.mining.splitting import Splitting
     from packer.pipeline.settings import Settings
 
@@ -89,7 +89,7 @@ def mine(
     config: ConfigOption = None,
 ) -> None:
     """Find chains of clips along which an emotion or a trait of the voice moves steadily."""
-    from packer.curate.mining import mine as mining
+    from packer.curate.mining import command as mining
     from packer.curate.mining.rules import Rule
     from packer.pipeline.settings import load_settings
 

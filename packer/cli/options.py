@@ -37,7 +37,7 @@ def release_path(given: Path | None, config: Path | None = None) -> Path:
 
 
 def input_of(path: Path, settings: "Settings", annotations: Path | None = None) -> "Input":
-    """The settings' annotations belong to their own input: they would match nothing in another."""
+    """Completes INPUT from the settings. Their `annotations` are used only with their own `input`."""
     from packer.release.folder import is_release
     from packer.sources import Input
 
@@ -50,7 +50,7 @@ def input_of(path: Path, settings: "Settings", annotations: Path | None = None) 
 
 
 def codec_of(release: Path, settings: "Settings") -> str | None:
-    """The settings' checkpoint folder, if it made this release. They may have been used for another."""
+    """The checkpoint folder that the settings name, but only if this release was encoded with it."""
     from packer.models.codec import describe
     from packer.release.reader import read_manifest
 
@@ -58,6 +58,6 @@ def codec_of(release: Path, settings: "Settings") -> str | None:
         return None
     try:
         made_it = describe(settings.codec, codebooks=None).sha256 == read_manifest(release).codec.sha256
-    except PackerError:  # a damaged release is for the command to report
+    except PackerError:  # the command itself reports a damaged release
         return None
     return settings.codec if made_it else None

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 
 
 def printable(text: str) -> str:
-    """Control characters spelled out, but for line breaks."""
+    """Replaces control characters, except line breaks, with their escape sequences."""
     return "".join(char if char.isprintable() or char == "\n" else repr(char)[1:-1] for char in text)
 
 
@@ -25,7 +25,7 @@ def print_table(title: str, columns: Sequence[str], rows: Iterable[Sequence[obje
         table.add_row(*(Text(_cell(value)) for value in row))
     console = Console()
     if not console.is_terminal:
-        console.width = 1000  # folded ids cannot be searched for in a log
+        console.width = 1000  # an id that is wrapped over lines cannot be found in a log
     console.print(table)
 
 

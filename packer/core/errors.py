@@ -1,4 +1,4 @@
-"""What can go wrong that is not a bug. Each message says what was found and what to do."""
+"""Errors that are not bugs in packer. Each message says what was found and what to do."""
 
 
 class PackerError(Exception):
@@ -18,4 +18,4 @@ class DataError(PackerError):
 
 
 class ClipError(DataError):
-    """A fault confined to one clip. The message is the reason alone: the caller knows the clip."""
+    """A fault confined to one clip. The message gives only the reason; the caller names the clip."""

@@ -1,4 +1,4 @@
-"""Small file operations that the promises rest on."""
+"""Small file operations: noticing that a file has changed, hashing it, and writing it safely."""
 
 import errno
 import hashlib
@@ -10,7 +10,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import BinaryIO
 
-Stamp = tuple[int, int, int]  # size, mtime and ctime in ns: while they hold, so do the bytes
+Stamp = tuple[int, int, int]  # size, mtime and ctime in ns. A file with the same stamp has not changed
 
 
 def stamp(path: str | Path) -> Stamp:
@@ -21,7 +21,7 @@ def stamp(path: str | Path) -> Stamp:
 
 
 def file_stamp(path: str | Path) -> Stamp | None:
-    """None where there is no plain file."""
+    """Like `stamp`, but returns None if the path is not a plain file."""
     try:
         return stamp(path)
     except (OSError, ValueError):
@@ -34,7 +34,7 @@ def sha256_file(path: Path) -> str:
 
 
 def sync(path: Path) -> None:
-    """Put a file's bytes, or a folder's names, on the disk."""
+    """Waits until a file's contents, or a folder's list of names, are on the disk."""
     descriptor = os.open(path, os.O_RDONLY)
     try:
         os.fsync(descriptor)

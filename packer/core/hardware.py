@@ -28,7 +28,7 @@ def usable_cores() -> int:
 
 
 def devices(choice: DeviceChoice = "auto") -> list[str]:
-    """Every visible GPU, or else the CPU."""
+    """The devices to run models on: every visible GPU, or the CPU if there is none."""
     if choice == "cpu":
         return ["cpu"]
     import torch
@@ -56,7 +56,7 @@ def precision_on(device: str, choice: PrecisionChoice = "auto") -> Precision:
 
 
 def device_kind(device: str) -> str:
-    """A name that two devices share when they round alike."""
+    """Names the kind of device. Devices of one kind round alike, and so give the same results."""
     import torch
 
     if device == "cpu":
@@ -66,6 +66,6 @@ def device_kind(device: str) -> str:
 
 
 def place(device: DeviceChoice = "auto", precision: PrecisionChoice = "auto") -> Placement:
-    """One model with the first device and every core to itself."""
+    """The placement for a command that runs a single model: the first device, and every core."""
     first = devices(device)[0]
     return Placement(first, precision_on(first, precision), usable_cores())

@@ -7,7 +7,7 @@ from babel import Locale
 from babel.core import get_global
 
 _NOT_LANGUAGES = {"und", "mul", "zxx", "root"}
-_NAMES_READ_IN = ("it", "nl", "es", "fr", "de", "en")  # later ones win
+_NAMES_READ_IN = ("it", "nl", "es", "fr", "de", "en")  # if a name is ambiguous, the later language decides
 
 
 @cache

@@ -20,7 +20,7 @@ _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r", "\n")
 
 
 class _Mark(msgspec.Struct):
-    """Which command filled a folder, and with what: only these files are ever replaced."""
+    """Records which command filled a folder and which files it wrote. Only those files are ever replaced."""
 
     command: str
     files: list[str]
@@ -28,7 +28,7 @@ class _Mark(msgspec.Struct):
 
 @contextmanager
 def output_folder(out: Path, command: str, sources: Iterable[Path | None] = ()) -> Iterator[Path]:
-    """Yields an empty folder, whose files replace those of the last run in `out` if all goes well.
+    """Yields an empty folder to write in. On success its files replace the command's earlier ones in `out`.
 
     Enter it before the work starts, so that a wrong `--out` is refused at once. Files that the user
     added to `out` are kept.
@@ -42,13 +42,13 @@ def output_folder(out: Path, command: str, sources: Iterable[Path | None] = ()) 
             raise UsageError(f"--out {out} would replace the input {source}. Choose another folder.")
     fresh = not out.exists()
     out.mkdir(parents=True, exist_ok=True)
-    _write_mark(out, command, earlier)  # so that a killed run leaves a folder that the next one accepts
+    _write_mark(out, command, earlier)  # if the command is killed, the next try still accepts the folder
     for abandoned in out.glob(f"{_STAGING}*"):
         shutil.rmtree(abandoned, ignore_errors=True)
     staging = Path(tempfile.mkdtemp(prefix=_STAGING, dir=out))
     try:
         yield staging
-        _publish(staging, out, command, earlier)
+        _move_into_place(staging, out, command, earlier)
     except BaseException:
         if fresh:
             (out / OUTPUT_MARK).unlink()
@@ -77,7 +77,7 @@ def _earlier_files(out: Path, command: str) -> dict[str, Path]:
     return {name: path for name, path in paths.items() if path.is_relative_to(out.resolve())}
 
 
-def _publish(staging: Path, out: Path, command: str, earlier: dict[str, Path]) -> None:
+def _move_into_place(staging: Path, out: Path, command: str, earlier: dict[str, Path]) -> None:
     names = {path.relative_to(staging).as_posix() for path in staging.rglob("*") if path.is_file()}
     for name in sorted(names - earlier.keys()):
         if (out / name).exists():
@@ -88,7 +88,7 @@ def _publish(staging: Path, out: Path, command: str, earlier: dict[str, Path]) -
         (staging / name).replace(out / name)
     for name in earlier.keys() - names:
         (out / name).unlink(missing_ok=True)
-        with suppress(OSError):  # unless it holds more
+        with suppress(OSError):  # the folder may hold other files
             (out / name).parent.rmdir()
     _write_mark(out, command, names)
 
@@ -103,7 +103,7 @@ def counted(number: int, noun: str) -> str:
 
 
 def write_jsonl(path: Path, rows: Iterable[object]) -> None:
-    """One Struct or dict a line. NaN becomes null."""
+    """Writes each Struct or dict as a line. NaN becomes null."""
     encoder = msgspec.json.Encoder()
     with path.open("wb") as file:
         file.writelines(encoder.encode(row) + b"\n" for row in rows)

@@ -18,11 +18,11 @@ from packer.core.hardware import usable_cores
 Task = TypeVar("Task")
 Result = TypeVar("Result")
 
-_RETRIES = 2  # of a task whose process died
+_RETRIES = 2  # how often a task is tried again after its process died
 
 
 class Mapper(Protocol):
-    """Runs a picklable function over tasks, somewhere, and yields the results in order."""
+    """Runs a picklable function over tasks, perhaps in other processes, and yields the results in order."""
 
     def __call__(self, function: Callable[[Task], Result], tasks: Iterable[Task], /) -> Iterator[Result]: ...
 
@@ -61,7 +61,7 @@ class Pool:
                 try:
                     return self._executor.submit(function, *arguments)
                 except BrokenExecutor:
-                    pass  # its own futures have told their callers; later work gets new processes
+                    pass  # callers learn of it from their futures; new work gets new processes
             threads = str(self._library_threads)
             self._executor = loky.ProcessPoolExecutor(
                 self.size,
@@ -71,13 +71,13 @@ class Pool:
                     "OMP_NUM_THREADS": threads,
                     "MKL_NUM_THREADS": threads,
                     "OPENBLAS_NUM_THREADS": "1",
-                    "LOKY_MAX_MEMORY_LEAK_SIZE": "1e15",  # or a loaded model is taken for a leak
+                    "LOKY_MAX_MEMORY_LEAK_SIZE": "1e15",  # or loky mistakes a loaded model for a leak
                 },
             )
             return self._executor.submit(function, *arguments)
 
     def map(self, function: Callable[[Task], Result], tasks: Iterable[Task], /) -> Iterator[Result]:
-        """A `Mapper`."""
+        """Runs `function` over the tasks on the workers, and yields the results in order."""
         tasks = iter(tasks)
         first = list(islice(tasks, 2))
         if len(first) < 2 or self.size == 1:  # not worth a process
@@ -105,7 +105,7 @@ def process_map(workers: int | None = None) -> Iterator[Mapper]:
 def map_ahead(
     start: Callable[[Task], Callable[[], Result]], tasks: Iterable[Task], ahead: int
 ) -> Iterator[Result]:
-    """Results in order, with only so many tasks started ahead, so that neither they nor results pile up."""
+    """Yields results in order. At most `ahead` tasks are started early, which bounds the memory used."""
     running: deque[Callable[[], Result]] = deque()
     for task in tasks:
         running.append(start(task))
@@ -118,7 +118,7 @@ def map_ahead(
 def batched(
     items: Iterable[Task], size: int, weigh: Callable[[Task], float] | None = None, enough: float = math.inf
 ) -> Iterator[list[Task]]:
-    """Lists of `size` items, or fewer once their weights add up to `enough`."""
+    """Groups items into lists of `size`. A list ends early once its weights add up to `enough`."""
     batch: list[Task] = []
     weight = 0.0
     for item in items:
@@ -132,7 +132,7 @@ def batched(
 
 
 def _follow_owner(owner: int) -> None:
-    """Leave Ctrl-C to the owner, and exit when it is killed."""
+    """Makes a worker ignore Ctrl-C, which its parent handles, and exit when the parent dies."""
     signal.signal(signal.SIGINT, signal.SIG_IGN)
 
     def watch() -> None:

@@ -1,4 +1,4 @@
-"""Which split a scenario belongs to. A pure function of its name, so that adding clips moves nothing."""
+"""Assigns a scenario to a split. Only its name decides, so adding clips never moves another one."""
 
 import hashlib
 

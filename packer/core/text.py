@@ -22,7 +22,7 @@ def comparable_words(text: str) -> list[str]:
 
 
 def word_errors(reference: str, heard: str) -> tuple[int, int]:
-    """Edits needed, and words in the reference."""
+    """Returns the edit distance in words, and the number of words in the reference."""
     expected = comparable_words(reference)
     return Levenshtein.distance(expected, comparable_words(heard)), len(expected)
 

@@ -6,7 +6,7 @@ OVERRUN_S = 0.1  # MP3 decoders disagree by this much on a clip's length
 
 
 def frame_count(samples: int, frame_samples: int) -> int:
-    """Frames that hold every sample; the last one is padded with zeros."""
+    """The number of frames needed for all samples. The last frame may be partly padding."""
     return -(-samples // frame_samples)
 
 

@@ -1,16 +1,16 @@
-"""The axis that a user means by a name."""
+"""Finds the score or column that a user means by a name. A column of numbers is called an axis."""
 
 from collections.abc import Collection
 from difflib import get_close_matches
 
 from packer.core.errors import UsageError
-from packer.scores.names import EMOTIONS, HEADS
+from packer.scores.names import EMOTIONS, KNOWN_SCORES
 from packer.sources.tables import column_name
 
 _SPELLED = {
     column_name(spelling): name
-    for name, head in HEADS.items()
-    for spelling in (name, head.ears, head.vector, head.label, *name.split("/"))
+    for name, score in KNOWN_SCORES.items()
+    for spelling in (name, score.ears, score.vector, score.label, *name.split("/"))
 } | {
     "joy": "Elation",
     "numbness": "Emotional Numbness",
@@ -22,12 +22,15 @@ _SPELLED = {
 
 
 def known_score(typed: str) -> str | None:
-    """A score by any spelling in any case, or by its label: `fatigue`, `angry`, `Vulnerability`."""
+    """The canonical name for any spelling or label of a score, such as `fatigue` or `angry`."""
     return _SPELLED.get(column_name(typed))
 
 
 def resolve_axis(typed: str, present: Collection[str], where: str) -> str:
-    """One of `present`. A column of that name wins over a score's label: `tempo` may be measured, or TEMP."""
+    """Finds the axis in `present` that the user means. `where` names the input in error messages.
+
+    A column of that name wins over a score's label: `tempo` is the measured tempo if there is one, else TEMP.
+    """
     own = {column_name(name): name for name in present}
     name = typed if typed in present else own.get(column_name(typed)) or known_score(typed)
     if name is not None and name in present:
@@ -43,8 +46,8 @@ def resolve_axis(typed: str, present: Collection[str], where: str) -> str:
 
 
 def nearest_emotion(typed: str) -> str:
-    """`; the nearest is X` for the end of a message, or nothing."""
-    synonyms = {word: name for name in EMOTIONS for word in HEADS[name].words}
+    """A hint to end an error message with, `; the nearest is X`. Empty if no emotion is spelled alike."""
+    synonyms = {word: name for name in EMOTIONS for word in KNOWN_SCORES[name].words}
     nearest = _nearest(typed, synonyms | {s: name for s, name in _SPELLED.items() if name in EMOTIONS})
     return f"; the nearest is {nearest}" if nearest else ""
 

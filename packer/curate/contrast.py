@@ -1,7 +1,7 @@
-"""`packer contrast`: whether takes directed to hold an emotion in really do, against free takes of it."""
+"""`packer contrast`: tests whether takes directed to hold an emotion in do so, against free takes."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from statistics import fmean
 from typing import Literal, get_args
@@ -12,22 +12,24 @@ from msgspec.structs import astuple
 from scipy.special import stdtrit
 
 from packer.core.output import output_folder, write_csv, write_jsonl
+from packer.core.processes import process_map
 from packer.core.records import Delivery
 from packer.core.text import comparable_words
-from packer.curate.bands import Band, BandFlag, bands_with
-from packer.curate.pages.contrast import write_contrast_page
-from packer.curate.takes import Intensity, Take, manifest_row, read_takes
+from packer.curate.players import write_recordings
+from packer.curate.takes import Band, BandFlag, Intensity, Take, bands_with, manifest_row, read_takes
+from packer.report.pages import write_page
 from packer.scores.ranks import Floats
-from packer.sources import Input
+from packer.sources import AudioRef, Input, open_corpus
+from packer.sources.locating import find_files
 
 Verdict = Literal["contained", "erased", "reversed", "no signal"]
 Interval = tuple[float, float]
 
-MAX_WER = 0.35  # exclusive
-THIN = 8  # takes a side
-MIN_VULN_CHANGE = 0.25  # raw
-MIN_KEPT = 0.8  # of the free takes' emotion
-CONFIDENCE = 0.99  # 40 emotions make 80 rows, of which 95 % intervals would call four on noise alone
+MAX_WER = 0.35  # a take with this word error rate or more is left out
+THIN = 8  # a result with fewer takes than this on either side is flagged as thin
+MIN_VULN_CHANGE = 0.25  # in raw score; VULN is the score for vulnerability
+MIN_KEPT = 0.8  # the share of the free takes' emotion score that contained takes must keep
+CONFIDENCE = 0.99  # 40 emotions make 80 tests, and at 95 % noise alone would pass four of them
 
 _RESAMPLES = 4000
 _SLACK = 1e-9
@@ -35,7 +37,7 @@ _CELL_COLUMNS = ("takes", "emotion_score", "vuln", "naturalness", "band")
 
 
 class Cell(Struct, frozen=True):
-    """One square of an emotion's 2 x 2, over its takes that pass the WER gate."""
+    """The takes of one emotion, intensity and delivery whose word error rate is low enough."""
 
     takes: int
     emotion: float | None  # mean raw scores
@@ -44,38 +46,38 @@ class Cell(Struct, frozen=True):
     band: BandFlag | None
 
 
-class Row(Struct, frozen=True):
+class Effect(Struct, frozen=True):
     """A line of contrast.jsonl. Deltas are contained minus free, in raw scores."""
 
     emotion: str
     intensity: Intensity
     verdict: Verdict
     delta_vuln: float | None  # None without takes on both sides
-    delta_vuln_interval: Interval | None  # None with too few to resample
+    delta_vuln_interval: Interval | None  # None with too few takes to resample
     delta_emotion: float | None
     delta_emotion_interval: Interval | None
-    matched: bool  # by voice and script; if not, the deltas compare unrelated takes
+    matched: bool  # whether takes were paired by voice and script, or else unrelated takes were compared
     pairs: int
-    n_free: int  # takes behind the deltas
+    n_free: int  # the number of takes that the deltas rest on
     n_contained: int
     thin: bool
-    n_over_wer: int  # left out
-    n_without_wer: int  # counted, though they could not be checked
+    n_over_wer: int  # takes that were left out for their word error rate
+    n_without_wer: int  # takes that were used although their words could not be checked
     free: Cell
     contained: Cell
 
 
-class Pair(Struct, frozen=True):
-    """The takes of one voice and script."""
+class TakePair(Struct, frozen=True):
+    """The free and the contained takes of one voice and script."""
 
     free: list[Take]
     contained: list[Take]
 
 
 class Contrast(Struct, frozen=True):
-    rows: list[Row]
-    pairs: dict[tuple[str, Intensity], list[Pair]]
-    left_out: dict[str, int]  # clips, by reason
+    rows: list[Effect]
+    pairs: dict[tuple[str, Intensity], list[TakePair]]
+    left_out: dict[str, int]  # the number of clips for each reason
     confirmed: int  # takes that keep their `delivery` in clips.jsonl
 
 
@@ -85,11 +87,11 @@ def contrast(source: Input, out: Path, bands: Sequence[str] = ()) -> Contrast:
     with output_folder(out, "contrast", (source.path, source.audio, source.annotations)) as folder:
         takes, left_out = read_takes(source)
         groups: dict[tuple[str, Intensity], list[Take]] = defaultdict(list)
-        for take in sorted(takes, key=lambda take: take.id):  # so that row order moves no interval
+        for take in sorted(takes, key=lambda take: take.id):  # so that the input's order changes no interval
             groups[take.emotion, take.intensity].append(take)
         keys = sorted(groups, key=lambda key: (key[0], get_args(Intensity).index(key[1])))
         pairs = {key: _pairs(list(filter(_passes, groups[key]))) for key in keys}
-        rows = [_row(groups[key], pairs[key], band_of[key[0]]) for key in keys]
+        rows = [_effect(groups[key], pairs[key], band_of[key[0]]) for key in keys]
         confirmed = {take.id for row in rows for take in _confirmed(row, pairs[row.emotion, row.intensity])}
         if over := sum(row.n_over_wer for row in rows):
             left_out[f"WER of {MAX_WER} or more"] = over
@@ -101,11 +103,11 @@ def contrast(source: Input, out: Path, bands: Sequence[str] = ()) -> Contrast:
             folder / "clips.jsonl", (manifest_row(t, out, t.id in confirmed) for t in takes if _passes(t))
         )
         found = Contrast(rows, pairs, left_out, len(confirmed))
-        write_contrast_page(found, source.audio, folder, THIN, CONFIDENCE)
+        _write_page(found, source.audio, folder)
     return found
 
 
-def _cell_rows(rows: list[Row]) -> list[tuple[object, ...]]:
+def _cell_rows(rows: list[Effect]) -> list[tuple[object, ...]]:
     return [
         (row.emotion, row.intensity, delivery, *astuple(cell))
         for row in rows
@@ -117,11 +119,11 @@ def _passes(take: Take) -> bool:
     return take.wer is None or take.wer < MAX_WER - 1e-6  # a float32 0.35 is just under 0.35
 
 
-def _sides(takes: list[Take]) -> Pair:
-    return Pair(*([take for take in takes if take.delivery == side] for side in get_args(Delivery)))
+def _sides(takes: list[Take]) -> TakePair:
+    return TakePair(*([take for take in takes if take.delivery == side] for side in get_args(Delivery)))
 
 
-def _pairs(takes: list[Take]) -> list[Pair]:
+def _pairs(takes: list[Take]) -> list[TakePair]:
     lines = defaultdict(list)
     for take in takes:
         if take.voice and take.script:
@@ -130,16 +132,16 @@ def _pairs(takes: list[Take]) -> list[Pair]:
 
 
 def _scores(takes: list[Take]) -> Floats:
-    """`[takes, 2]`: VULN, then the emotion."""
+    """Shape `[takes, 2]`: each take's VULN and its emotion score."""
     return np.array([(take.vuln, take.score) for take in takes]).reshape(-1, 2)
 
 
-def _means(pair: Pair) -> Floats:
-    """`[2, 2]`: the free side, then the contained one."""
+def _means(pair: TakePair) -> Floats:
+    """Shape `[2, 2]`: the mean `_scores` of the free takes, and of the contained takes."""
     return np.array([_scores(pair.free).mean(axis=0), _scores(pair.contained).mean(axis=0)])
 
 
-def _row(takes: list[Take], pairs: list[Pair], band: Band) -> Row:
+def _effect(takes: list[Take], pairs: list[TakePair], band: Band) -> Effect:
     passed = list(filter(_passes, takes))
     sides = _sides(passed)
     compared = pairs or [sides]
@@ -148,15 +150,15 @@ def _row(takes: list[Take], pairs: list[Pair], band: Band) -> Row:
     deltas: list[float | None] = [None, None]
     intervals: list[Interval | None] = [None, None]
     if n_free and n_contained:
-        means = np.array([_means(pair) for pair in compared])  # a line counts once, however many its takes
+        means = np.array([_means(pair) for pair in compared])  # each pair has the same weight
         free, contained = means.mean(axis=0)
         deltas = (contained - free).tolist()
         intervals = _intervals(
             [means[:, 1] - means[:, 0]] if pairs else [_scores(sides.contained), -_scores(sides.free)]
         )
         if intervals[0] and not intervals[0][0] <= 0 <= intervals[0][1]:
-            verdict = _effect(free, contained)
-    return Row(
+            verdict = _verdict(free, contained)
+    return Effect(
         emotion=takes[0].emotion,
         intensity=takes[0].intensity,
         verdict=verdict,
@@ -177,9 +179,10 @@ def _row(takes: list[Take], pairs: list[Pair], band: Band) -> Row:
 
 
 def _intervals(samples: list[Floats]) -> list[Interval | None]:
-    """For the sum of the samples' means, a column at a time: the bootstrap's percentile interval.
+    """A confidence interval for the sum of the samples' means, for each of the two columns.
 
-    On a handful of takes that is far too narrow, so it is widened to Student's where that is wider.
+    The bootstrap's percentile interval is far too narrow on a handful of takes, so Student's interval is
+    used wherever it is wider.
     """
     fewest = min(map(len, samples))
     if fewest < 2:
@@ -199,7 +202,7 @@ def _intervals(samples: list[Floats]) -> list[Interval | None]:
     )
 
 
-def _effect(free: Floats, contained: Floats) -> Verdict:
+def _verdict(free: Floats, contained: Floats) -> Verdict:
     vuln, emotion = contained - free
     if abs(vuln) < MIN_VULN_CHANGE - _SLACK:
         return "no signal"
@@ -218,7 +221,42 @@ def _cell(takes: list[Take], band: Band) -> Cell:
     )
 
 
-def _confirmed(row: Row, pairs: list[Pair]) -> list[Take]:
-    """The takes of the pairs that show containment, in a row that does: one pair alone may be noise."""
-    shown = [pair for pair in pairs if row.verdict == "contained" == _effect(*_means(pair))]
+def _confirmed(row: Effect, pairs: list[TakePair]) -> list[Take]:
+    """The takes whose own pair shows containment. One pair may be noise, so the verdict must agree."""
+    shown = [pair for pair in pairs if row.verdict == "contained" == _verdict(*_means(pair))]
     return [take for pair in shown for take in pair.free + pair.contained]
+
+
+def _write_page(found: Contrast, audio: Path | None, folder: Path) -> None:
+    """Writes each emotion's results, with a pair of takes to hear. Recordings are also sought in `audio`."""
+    heard = {key: _median_pair(pairs) for key, pairs in found.pairs.items()}
+    deltas = [abs(delta or 0) for row in found.rows for delta in (row.delta_vuln, row.delta_emotion)]
+    write_page(
+        folder / "index.html",
+        "contrast.html",
+        title="Contained emotion",
+        found=found,
+        heard=heard,
+        urls=write_recordings(folder, _recordings([take for pair in heard.values() for take in pair], audio)),
+        reach=1.5 * max(deltas) or 1,
+        thin=THIN,
+        confidence=CONFIDENCE,
+    )
+
+
+def _median_pair(pairs: list[TakePair]) -> tuple[Take, ...]:
+    """The free and contained take with the median change in VULN. The clearest pair would mislead."""
+    firsts = [(pair.free[0], pair.contained[0]) for pair in pairs]
+    firsts.sort(key=lambda takes: takes[1].vuln - takes[0].vuln)
+    return firsts[len(firsts) // 2] if firsts else ()
+
+
+def _recordings(takes: list[Take], audio: Path | None) -> Iterator[tuple[str, AudioRef]]:
+    heads = {take.id: take.entry.head for take in takes}
+    with process_map(1) as mapper:
+        find_files(list(heads.values()), audio, mapper)
+    yield from ((take_id, head.audio) for take_id, head in heads.items() if head.audio)
+    hashed = [{"id": take_id, "sha256": h.sha256} for take_id, h in heads.items() if h.sha256 and not h.audio]
+    if audio and hashed:
+        with open_corpus(Input(audio, audio, rows=hashed), keep_sources=False) as corpus:
+            yield from ((clip.id, clip.audio) for clip in corpus.clips)

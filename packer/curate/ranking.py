@@ -1,4 +1,4 @@
-"""`packer rank`: fitting the table of percentiles that `build` and `mine` take."""
+"""`packer rank`: fits the table of percentiles that `build` and `mine` take."""
 
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -26,7 +26,7 @@ class Ranking(NamedTuple):
 
 
 def rank(source: Input, out: Path, columns: Sequence[str] = ()) -> Ranking:
-    """Rank every score and measurement of the input, and the other `columns` named, and save the table."""
+    """Ranks every score and measurement of the input, and the other `columns` named, and saves the table."""
     check_parents(out)
     if out.exists():
         try:
@@ -49,7 +49,7 @@ def rank(source: Input, out: Path, columns: Sequence[str] = ()) -> Ranking:
 def each_axis(
     table: ScoreTable, axes: Sequence[str], label: str, work: Callable[[str], Result]
 ) -> dict[str, Result]:
-    """On as many threads as cores and memory allow: Arrow and NumPy release the interpreter lock."""
+    """Runs `work` for each axis, on as many threads as cores and memory allow. NumPy releases the GIL."""
     fitting = psutil.virtual_memory().available // (2 * _WORKING_BYTES_A_ROW * table.rows)
     results = {}
     with (

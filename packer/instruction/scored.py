@@ -1,4 +1,4 @@
-"""Emotion and voice scores as cues and captions.
+"""Turns emotion and voice scores into cues and captions.
 
 The default cues are those of `humanness-general-script-v1`. Models were tuned on their bytes, so none may
 change. The plain cues and the caption say the same in grammatical English.
@@ -15,31 +15,31 @@ from typing import Literal
 from packer.core.errors import UsageError
 from packer.core.files import sha256_file
 from packer.core.records import Delivery, Scores
-from packer.scores.names import EMOTIONS, HEADS, HEADS_FILE, NOISE
+from packer.scores.names import EMOTIONS, KNOWN_SCORES, KNOWN_SCORES_FILE, NOISE
 from packer.scores.ranks import load_ranks, ranks_sha256
 
 
 class Reference:
-    """A table saved by `packer rank`, or else LAION's statistics for Ears Medium.
+    """The statistics that scores are judged by: a table from `packer rank`, or LAION's for Ears Medium.
 
-    Statistics belong to one scorer, so a score that a saved table lacks is left undescribed.
+    Statistics hold for one scoring model only, so a score that a saved table lacks is not described.
     """
 
     def __init__(self, ranks: Path | None) -> None:
         if ranks is None:
-            self.identity = f"reference:{sha256_file(HEADS_FILE)}"
-            self._moments = {name: (head.mean, head.std) for name, head in HEADS.items()}
+            self.identity = f"reference:{sha256_file(KNOWN_SCORES_FILE)}"
+            self._moments = {name: (score.mean, score.std) for name, score in KNOWN_SCORES.items()}
             self._emotions = None
             return
         saved = load_ranks(ranks)
-        if not saved.keys() & HEADS.keys():
+        if not saved.keys() & KNOWN_SCORES.keys():
             raise UsageError(f"{ranks}: ranks no emotion or voice score. Rank a table that has some.")
         self.identity = f"ranks:{ranks_sha256(saved)}"
         self._moments = {name: (axis.mean, axis.std) for name, axis in saved.items() if axis.std}
         self._emotions = {name: saved[name] for name in EMOTIONS if name in self._moments}
 
     def z(self, scores: Scores, names: Iterable[str]) -> dict[str, float]:
-        """Standard scores of those of `names` that the clip has, in that order."""
+        """The z-score for each of `names` that the clip has a score for, in the order of `names`."""
         moments = self._moments
         return {
             name: (scores[name] - moments[name][0]) / moments[name][1]
@@ -61,8 +61,8 @@ NOTABLE_Z = 0.5
 
 _AXES = tuple(
     name
-    for name, head in HEADS.items()
-    if head.group == "voice" and name not in ("AGEV", "GEND", "REGS", "ESTH")
+    for name, score in KNOWN_SCORES.items()
+    if score.group == "voice" and name not in ("AGEV", "GEND", "REGS", "ESTH")
 )
 
 
@@ -71,24 +71,26 @@ def graded(word: str, z: float) -> str:
 
 
 def most_notable(z: dict[str, float], count: int) -> list[tuple[str, float]]:
-    """The scores furthest from their means, unless they are ordinary."""
+    """Up to `count` z-scores, largest in size first. Those under `NOTABLE_Z` are left out."""
     furthest = sorted(z.items(), key=lambda item: -abs(item[1]))[:count]
     return [(name, value) for name, value in furthest if abs(value) >= NOTABLE_Z]
 
 
 def pick(words: tuple[str, ...], clip_id: str, sentence_index: int, emotion: str) -> str:
-    """One of several wordings, always the same for a sentence."""
+    """Picks one of several wordings at random, but always the same one for a given sentence."""
     seed = (zlib.crc32(clip_id.encode()) % 2**30 + sentence_index + 1) ^ zlib.crc32(emotion.encode())
     return random.Random(seed).choice(words)
 
 
 def frozen_cue(reference: Reference, scores: Scores, clip_id: str, sentence_index: int) -> str:
-    tags = [graded(HEADS[name].words[z > 0], z) for name, z in most_notable(reference.z(scores, _AXES), 2)]
+    tags = [
+        graded(KNOWN_SCORES[name].words[z > 0], z) for name, z in most_notable(reference.z(scores, _AXES), 2)
+    ]
     emotion, z = max(reference.z(scores, EMOTIONS).items(), key=lambda item: item[1], default=("", 0.0))
     if z >= NOTABLE_Z:
-        tags.append(graded(pick(HEADS[emotion].words, clip_id, sentence_index, emotion), z))
+        tags.append(graded(pick(KNOWN_SCORES[emotion].words, clip_id, sentence_index, emotion), z))
     for name, z in most_notable(reference.z(scores, ["content_enjoyment"]), 1):
-        tags.append(HEADS[name].words[z > 0])
+        tags.append(KNOWN_SCORES[name].words[z > 0])
     return ", ".join(tags) or "unremarkable"
 
 
@@ -136,7 +138,8 @@ _TIMBRE = {
     "METL": (None, "metallic"),
 }
 
-# These scales have fixed meanings: a woman among women is no less feminine. (Raw cuts, words from low up.)
+# These scales are absolute, so their words do not depend on the corpus: a woman is no less feminine among
+# other women. Each has the raw scores at which the word changes, and the words from low to high.
 _LADDERS = {
     "AGEV": (
         (1.5, 2.5, 3.5, 4.5, 5.5),
@@ -152,13 +155,13 @@ _LADDERS = {
 def plain_cue(
     reference: Reference, scores: Scores, clip_id: str, sentence_index: int, delivery: Delivery | None
 ) -> str:
-    """Such as `deeply sad, fought down rather than shown, very slow and breathy`."""
+    """A cue such as `deeply sad, fought down rather than shown, very slow and breathy`."""
     parts = []
     for emotion, percentile in reference.emotions(scores):
-        # A zero that most clips share ranks near the middle, and is no faint emotion.
+        # If most clips score zero, zero ranks near the middle. That must not read as a faint emotion.
         if percentile >= _MODERATE or (percentile >= _FAINT and scores[emotion] >= NOISE):
             adverbs = next(words for floor, words in _BANDS.items() if percentile >= floor)
-            parts.append(f"{pick(adverbs, clip_id, sentence_index, emotion)} {HEADS[emotion].label}")
+            parts.append(f"{pick(adverbs, clip_id, sentence_index, emotion)} {KNOWN_SCORES[emotion].label}")
             if delivery:
                 parts.append(pick(_CONTAINMENT[delivery], clip_id, sentence_index, emotion))
             break
@@ -168,7 +171,7 @@ def plain_cue(
 
 
 def procedural_caption(reference: Reference, scores: Scores, delivery: Delivery | None) -> str | None:
-    """Speaker, delivery, timbre, clarity, recording and emotion, as far as they were scored."""
+    """Describes the speaker, delivery, timbre, clarity, recording and emotion, where they have scores."""
     rungs = {
         name: words[bisect_right(cuts, scores[name])]
         for name, (cuts, words) in _LADDERS.items()

@@ -11,40 +11,40 @@ import msgspec
 from packer.core.errors import ClipError
 from packer.core.records import Scores
 
-HEADS_FILE = Path(__file__).with_name("heads.tsv")
-NOISE = 0.1  # raw; a head that is nearly always zero wanders by less than this
+KNOWN_SCORES_FILE = Path(__file__).with_name("known.tsv")
+NOISE = 0.1  # a raw score that is nearly always zero varies by less than this
 
 
-class Head(msgspec.Struct, frozen=True):
+class KnownScore(msgspec.Struct, frozen=True):
     """One output of the scoring model."""
 
     name: str
     group: Literal["emotion", "voice", "quality"]
     label: str  # an adjective for an emotion, otherwise what is measured
-    ears: str
-    vector: str
+    ears: str  # its name in the output of Humaneness Ears
+    vector: str  # its name in LAION's score vectors
     mean: float
     std: float
     words: tuple[str, ...]  # an emotion's synonyms, or the low and the high end of an axis
 
 
-def _read_heads() -> dict[str, Head]:
-    lines = (line for line in HEADS_FILE.read_text("utf-8").splitlines() if not line.startswith("#"))
+def _read_known_scores() -> dict[str, KnownScore]:
+    lines = (line for line in KNOWN_SCORES_FILE.read_text("utf-8").splitlines() if not line.startswith("#"))
     return {
         row["name"]: msgspec.convert(
-            row | {"words": [] if row["words"] == "-" else row["words"].split(",")}, Head, strict=False
+            row | {"words": [] if row["words"] == "-" else row["words"].split(",")}, KnownScore, strict=False
         )
         for row in csv.DictReader(lines, delimiter="\t")
     }
 
 
-HEADS = _read_heads()
-EMOTIONS = tuple(name for name, head in HEADS.items() if head.group == "emotion")
+KNOWN_SCORES = _read_known_scores()
+EMOTIONS = tuple(name for name, score in KNOWN_SCORES.items() if score.group == "emotion")
 
 _SPELLINGS = {
-    spelling: name for name, head in HEADS.items() for spelling in (name, head.ears, head.vector)
+    spelling: name for name, score in KNOWN_SCORES.items() for spelling in (name, score.ears, score.vector)
 } | {"genu": "genuineness"}
-# A column called `temp` or `full` is rarely a score; a key of a scores object always is.
+# Lower case is accepted only inside a `scores` object: a column called `temp` or `full` is rarely a score.
 _KEYS = {spelling.lower(): name for spelling, name in _SPELLINGS.items()} | _SPELLINGS
 _GROUPS = ("dims", "emo")
 
@@ -60,7 +60,7 @@ def score_key(key: str) -> str | None:
 
 
 def canonical_scores(raw: Mapping[str, object]) -> Scores:
-    """The known scores of a flat mapping, or of one nested under `dims` and `emo`."""
+    """Picks out the known scores, under their canonical names. They may be nested in `dims` and `emo`."""
     scores: Scores = {}
     for key, value in raw.items():
         if name := _KEYS.get(key):

@@ -1,4 +1,4 @@
-"""Tie-aware percentiles, `(below + equal / 2) / n`, and the table that carries them to other clips."""
+"""Tie-aware percentiles, `(below + equal / 2) / n`, and the saved table that `packer rank` writes."""
 
 import hashlib
 from bisect import bisect_left
@@ -17,12 +17,12 @@ from packer.core.files import atomic_write
 Floats = NDArray[np.float64]
 
 KNOTS = 4096  # an axis with more distinct values is saved to within 1 / KNOTS
-MOSTLY_TIES = 0.5  # an axis with a larger share of its clips on one value cannot ramp
+MOSTLY_TIES = 0.5  # a score cannot rise steadily if a larger share of the clips has one value
 _MAX_FILE_BYTES = 256 << 20
 
 
 class Distribution(msgspec.Struct, frozen=True):
-    """One score over a corpus, as knots: a value, the clips below it, and the clips equal to it."""
+    """One score over a corpus. For each of some `values`, it counts the clips below and equal to it."""
 
     clips: Annotated[int, msgspec.Meta(ge=1, le=2**53)]
     mean: float
@@ -53,7 +53,7 @@ class Distribution(msgspec.Struct, frozen=True):
             return (self.below[above] + self.equal[above] / 2) / self.clips
         if above == 0:
             return 0.0
-        # The clips between two knots, if there are any, are taken to be evenly spread.
+        # The clips between two saved values, if there are any, are taken to be evenly spread.
         passed = self.below[above - 1] + self.equal[above - 1]
         share = (value - self.values[above - 1]) / (self.values[above] - self.values[above - 1])
         return (passed + share * (self.below[above] - passed)) / self.clips
@@ -64,20 +64,20 @@ class _RanksFile(msgspec.Struct, frozen=True):
     scores: dict[str, Distribution]
 
 
-def _runs(ordered: Floats) -> tuple[NDArray[np.intp], NDArray[np.intp]]:
-    """Where each run of equal values starts, and its length."""
+def _ties(ordered: Floats) -> tuple[NDArray[np.intp], NDArray[np.intp]]:
+    """Where each group of equal values starts in a sorted array, and how many it holds."""
     starts = np.flatnonzero(np.concatenate([[True], ordered[1:] != ordered[:-1]]))
     return starts, np.diff(starts, append=len(ordered))
 
 
 def percentiles(raw: Floats) -> Floats:
-    """The exact percentile of each value among all of them. NaN is missing, and stays so."""
+    """The exact percentile of each value among all of them. A missing value, NaN, gets NaN."""
     result = np.full(len(raw), np.nan)
     missing = np.isnan(raw)
     if clips := len(raw) - int(missing.sum()):
-        # One NaN would cost NumPy its vectorised sort.
+        # NumPy uses its fast sort only on arrays without NaN.
         order = np.argsort(np.where(missing, np.inf, raw) if missing.any() else raw)[:clips]
-        below, equal = _runs(raw[order])
+        below, equal = _ties(raw[order])
         result[order] = np.repeat((below + equal / 2) / clips, equal)
     return result
 
@@ -87,8 +87,8 @@ def fit(raw: Floats) -> Distribution | None:
     ordered = np.sort(raw[~np.isnan(raw)]) + 0.0  # -0.0 would make the bytes depend on row order
     if not len(ordered):
         return None
-    below, equal = _runs(ordered)
-    if len(below) > KNOTS:  # evenly spaced ranks land on every large tie
+    below, equal = _ties(ordered)
+    if len(below) > KNOTS:  # keep evenly spaced ranks, which include every value that many clips share
         ranks = np.linspace(0, len(ordered) - 1, KNOTS + 1).round()
         knots = np.unique(np.searchsorted(below, ranks.astype(np.intp), "right") - 1)
         below, equal = below[knots], equal[knots]

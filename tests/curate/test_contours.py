@@ -9,11 +9,10 @@ import pytest
 from packer import audio
 from packer.core.errors import DataError, UsageError
 from packer.core.timebase import SPEECH_RATE
-from packer.curate.contours import find_contours
 from packer.curate.contours.families import group
-from packer.curate.contours.judgments import Distribution, Trial, distributions, read_judgments
-from packer.curate.contours.lift import lifts
-from packer.curate.contours.shapes import BINS, contour_of
+from packer.curate.contours.judgments import LabelShares, Trial, label_shares, lifts, read_judgments
+from packer.curate.contours.study import find_contours
+from packer.curate.contours.tracks import BINS, contour_of
 from packer.models import pitch
 from tests.corpora import fingerprint
 from tests.models.pitch.signals import noise, silence, voice
@@ -88,7 +87,7 @@ def test_a_second_run_tracks_nothing_and_row_order_changes_nothing(tmp_path, mon
     find_contours(
         tmp_path / "reversed.jsonl", tmp_path / "b", cache=tmp_path / "cache", families=3, audio=EXAMPLES
     )
-    assert len(first.members) == 13
+    assert len(first.clips) == 13
     assert fingerprint(tmp_path / "a") == fingerprint(tmp_path / "b")
 
 
@@ -97,8 +96,8 @@ def test_a_release_needs_its_audio_and_then_reads_like_its_input(tmp_path):
     release, out, cache = tmp_path / "release", tmp_path / "out", tmp_path / "cache"
     with pytest.raises(UsageError, match="--audio"):
         find_contours(release, out, cache=cache)
-    members = find_contours(release, out, cache=cache, audio=EXAMPLES / "audio").members
-    assert len(members) == 13 and members == find_contours(EXAMPLES, out, cache=cache).members
+    members = find_contours(release, out, cache=cache, audio=EXAMPLES / "audio").clips
+    assert len(members) == 13 and members == find_contours(EXAMPLES, out, cache=cache).clips
 
 
 @pytest.mark.parametrize(
@@ -153,9 +152,9 @@ def test_rates_are_over_trials_with_several_labels_or_none(tmp_path):
     path = tmp_path / "labels.csv"
     path.write_text("id,listener,label\n1,a,Warm\n1,a,warm\n1,a,tense\n1,b,warm\n2,a,warm\n2,b,\n3,a,tense\n")
     judgments = read_judgments(path)
-    assert distributions(judgments)[:2] == [
-        Distribution("1", 2, {"warm": 1.0, "tense": 0.5}),
-        Distribution("2", 2, {"warm": 0.5}),
+    assert label_shares(judgments)[:2] == [
+        LabelShares("1", 2, {"warm": 1.0, "tense": 0.5}),
+        LabelShares("2", 2, {"warm": 0.5}),
     ]
     row = lifts(judgments, {"1": 0, "2": 2, "3": 2}, NAMES, seed=0)[2]
     assert (row.label, row.family, row.trials, row.label_trials, row.family_trials) == ("warm", 0, 2, 3, 2)

@@ -13,7 +13,7 @@ from msgspec.structs import replace
 
 from packer.core.errors import DataError, UsageError
 from packer.curate.mining import free_order
-from packer.curate.mining.mine import Options, mine
+from packer.curate.mining.command import Options, mine
 from packer.curate.mining.rules import Rule
 from packer.curate.ranking import rank
 from packer.sources import Input

@@ -11,9 +11,8 @@ from packer import audio
 from packer.core.errors import ClipError, DataError, UsageError
 from packer.core.files import sha256_file
 from packer.core.splits import SplitRule
-from packer.curate.mining.joining import CEILING, join, limit, loudness
-from packer.curate.mining.mine import Options, mine
-from packer.curate.mining.rendering import MIXED_SPLITS
+from packer.curate.mining.command import Options, mine
+from packer.curate.mining.rendering import CEILING, MIXED_SPLITS, join, limit, loudness
 from packer.curate.mining.rules import Rule
 from packer.curate.mining.splitting import Splitting
 from packer.curate.ranking import rank

@@ -9,12 +9,12 @@ import pytest
 
 from packer.instruction.scored import Wording
 from packer.scores import canonical_scores
-from packer.scores.names import EMOTIONS, HEADS
+from packer.scores.names import EMOTIONS, KNOWN_SCORES
 from packer.scores.ranks import fit, save_ranks
 
 
 def at(**z):
-    return {name: HEADS[name].mean + value * HEADS[name].std for name, value in z.items()}
+    return {name: KNOWN_SCORES[name].mean + value * KNOWN_SCORES[name].std for name, value in z.items()}
 
 
 @pytest.fixture

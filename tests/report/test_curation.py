@@ -6,9 +6,9 @@ import pytest
 from playwright.sync_api import expect
 
 from packer import audio
-from packer.curate.contours import find_contours
+from packer.curate.contours.study import find_contours
 from packer.curate.contrast import contrast
-from packer.curate.mining.mine import Options, mine
+from packer.curate.mining.command import Options, mine
 from packer.curate.mining.rules import Rule
 from packer.curate.mining.splitting import Splitting
 from packer.sources import Input

@@ -7,7 +7,7 @@ import pytest
 
 from packer.core.errors import ClipError
 from packer.scores import canonical_scores, score_name
-from packer.scores.names import HEADS
+from packer.scores.names import KNOWN_SCORES
 
 
 @pytest.mark.parametrize("spelling", ["Jealousy & Envy", "emo_Jealousy_and_Envy", "Jealousy_&_Envy"])
@@ -38,8 +38,8 @@ def test_a_score_must_be_a_finite_number(value):
 
 def test_the_table_is_the_published_one(external_data):
     published = json.loads((external_data / "data/annotations/scores.json").read_text())["scores"]
-    assert list(HEADS) == [score["key"] for score in published]
-    for score, head in zip(published, HEADS.values(), strict=True):
+    assert list(KNOWN_SCORES) == [score["key"] for score in published]
+    for score, head in zip(published, KNOWN_SCORES.values(), strict=True):
         assert {score_name(score[form]) for form in ("ears_key", "vec99_key") if score[form]} == {head.name}
         words = score.get("synonyms") or [score[end] for end in ("low", "high") if end in score]
         assert (head.mean, head.std, list(head.words)) == (score["mean"], score["std"], words)

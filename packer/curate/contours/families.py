@@ -11,7 +11,7 @@ from scipy.cluster.vq import kmeans2, vq
 from scipy.optimize import linear_sum_assignment
 
 from packer.core.errors import DataError
-from packer.curate.contours.shapes import BINS, Contour
+from packer.curate.contours.tracks import BINS, Contour
 
 Numbers = NDArray[np.intp]  # [clips], each clip's family
 
@@ -38,17 +38,17 @@ _TEMPLATES = {
 
 
 class Family(Struct, frozen=True):
-    """Curves are semitones around a clip's median, one value for each time bin."""
+    """Clips whose contours have a similar shape. Curves are in semitones, with a value for each time bin."""
 
     family: int  # from 0, largest first
     name: str
     clips: int
     share: float
-    stability: float | None  # overlap (Jaccard) of its held-out members under two independent fits
+    stability: float | None  # overlap (Jaccard) of its held-out clips under two independent fits
     centre: list[float]  # the mean
     low: list[float]  # the 10th percentile
     high: list[float]  # the 90th
-    typical: list[int]  # its clips' positions among the contours, nearest to its shape first
+    typical: list[int]  # the positions of its clips among the contours, most typical first
 
 
 @dataclass(frozen=True)
@@ -76,28 +76,28 @@ def group(contours: Contour, count: int, seed: int) -> Grouping:
     families = []
     names: Counter[str] = Counter()
     for number, stability in enumerate(stabilities):
-        members = np.flatnonzero(numbers == number)
-        centre = contours[members].mean(axis=0)
-        low, high = np.percentile(contours[members], [10, 90], axis=0)
+        own = np.flatnonzero(numbers == number)
+        centre = contours[own].mean(axis=0)
+        low, high = np.percentile(contours[own], [10, 90], axis=0)
         names[name := name_of(centre)] += 1
         families.append(
             Family(
                 family=number,
                 name=name if names[name] == 1 else f"{name} {names[name]}",
-                clips=len(members),
-                share=len(members) / len(contours),
+                clips=len(own),
+                share=len(own) / len(contours),
                 stability=stability,
                 centre=centre.round(2).tolist(),
                 low=low.round(2).tolist(),
                 high=high.round(2).tolist(),
-                typical=members[np.argsort(distances[members], kind="stable")].tolist(),
+                typical=own[np.argsort(distances[own], kind="stable")].tolist(),
             )
         )
     return Grouping(families, numbers.astype(np.intp), agreement)
 
 
 def name_of(centre: Contour) -> str:
-    """After the template that it correlates with most."""
+    """Names a contour after the template that it correlates with most."""
     if centre.std() < _LEVEL_SEMITONES:
         return "level"
     times = (np.arange(BINS) + 0.5) / BINS
@@ -110,13 +110,13 @@ def name_of(centre: Contour) -> str:
 
 
 def _fit(shapes: Contour, count: int, random: np.random.Generator) -> Contour:
-    """The centres of the tightest of several runs of k-means."""
-    with warnings.catch_warnings(action="ignore", category=UserWarning):  # of runs that lose a cluster
-        runs: list[Contour] = [
+    """Starts k-means several times, and returns the centres that fit best."""
+    with warnings.catch_warnings(action="ignore", category=UserWarning):  # k-means warns of empty clusters
+        fits: list[Contour] = [
             kmeans2(shapes, count, _ITERATIONS, minit="++", check_finite=False, rng=random)[0]
             for _ in range(_RESTARTS)
         ]
-    return min(runs, key=lambda centres: np.square(vq(shapes, centres)[1]).sum())
+    return min(fits, key=lambda centres: np.square(vq(shapes, centres)[1]).sum())
 
 
 def _nearest(shapes: Contour, centres: Contour) -> Numbers:
@@ -126,7 +126,10 @@ def _nearest(shapes: Contour, centres: Contour) -> Numbers:
 def _held_out(
     shapes: Contour, numbers: Numbers, count: int, random: np.random.Generator
 ) -> tuple[float | None, list[float | None]]:
-    """Fit two halves apart, and compare how each fit groups the other's clips with how that half does."""
+    """Returns the agreement between fits to random halves of the clips, and each family's stability.
+
+    Each half is grouped by its own fit and by the other half's fit, and the two groupings are compared.
+    """
     agreements = []
     shared, either = np.zeros(count), np.zeros(count)
     size = len(shapes) // 2

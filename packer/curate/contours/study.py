@@ -1,10 +1,15 @@
-"""`packer contours` from start to end, and the files that it writes."""
+"""`packer contours` from start to end, with the tables, the picture and the page that it writes."""
 
-from collections.abc import Mapping
+import math
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
+from markupsafe import Markup
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
 from msgspec import Struct
 from msgspec.structs import asdict, astuple
 
@@ -15,17 +20,35 @@ from packer.core.processes import process_map
 from packer.core.progress import note
 from packer.core.records import Rejection
 from packer.curate.contours.families import Family, group
-from packer.curate.contours.judgments import Distribution, Judgments, distributions, read_judgments
-from packer.curate.contours.lift import Lift, lifts
-from packer.curate.contours.shapes import Contour
-from packer.curate.contours.tracks import contours_of
+from packer.curate.contours.judgments import (
+    CONFIDENCE,
+    Judgments,
+    LabelShares,
+    Lift,
+    label_shares,
+    lifts,
+    read_judgments,
+)
+from packer.curate.contours.tracks import BINS, Contour, contours_of
+from packer.curate.players import write_recordings
 from packer.release.recordings import with_recordings
+from packer.report import plots
+from packer.report.pages import write_page
 from packer.sources import AudioRef, Input, read_corpus
 
 MAX_FAMILIES = 24
 
+_PANEL_COLUMNS = 3
+_DRAWN = 40  # clips of each family in the picture
+_INK = "#1f5fa8"
 
-class Member(Struct, frozen=True):
+_HEARD = 3  # the page plays this many of each family's most typical clips
+_LABELS = 60  # the page shows only the commonest labels, as free text may give thousands
+_LABELS_A_FAMILY = 5
+_MAX_LIFT_DRAWN = 4.0
+
+
+class ClipContour(Struct, frozen=True):
     """One row of contours.jsonl."""
 
     id: str
@@ -36,15 +59,15 @@ class Member(Struct, frozen=True):
 
 @dataclass(frozen=True)
 class ContourStudy:
-    members: list[Member]  # by id
-    families: list[Family]  # `typical` holds positions in `members`
+    clips: list[ClipContour]  # sorted by id
+    families: list[Family]  # `typical` holds positions in `clips`
     agreement: float | None  # adjusted Rand index on held-out clips; None with too few clips to halve
     left_out: list[Rejection]
-    audio: Mapping[str, AudioRef]  # by id, for playing the members
-    # Empty without labels.
+    audio: Mapping[str, AudioRef]  # by clip id, for the page's players
+    # The rest is empty if no labels were given.
     lifts: list[Lift]
-    distributions: list[Distribution]
-    trials: int  # those behind the lifts
+    label_shares: list[LabelShares]
+    trials: int  # how many the lifts rest on
     listeners: int
 
 
@@ -58,7 +81,7 @@ def find_contours(
     families: int = 6,
     seed: int = 0,
 ) -> ContourStudy:
-    """Group the clips of `source` by the shape of their pitch, relate that to `labels`, and fill `out`."""
+    """Groups the clips of `source` by the shape of their pitch, relates that to `labels`, and fills `out`."""
     if not 2 <= families <= MAX_FAMILIES:
         raise UsageError(f"--families must be from 2 to {MAX_FAMILIES}, not {families}.")
     if seed < 0:
@@ -68,7 +91,7 @@ def find_contours(
         with process_map() as mapper:
             corpus = read_corpus(with_recordings(Input(source, audio)), Cache(cache), mapper, False)
             left_out = corpus.rejections + corpus.duplicate_ids
-            if labels:  # before the long part
+            if labels:  # check the ids before the slow work
                 judgments = _of_known_clips(judgments, {clip.id for clip in corpus.clips + left_out}, labels)
             contours, untracked = contours_of(corpus.clips, corpus.cache, mapper)
         recordings = {clip.id: clip.audio for clip in corpus.clips}
@@ -108,35 +131,102 @@ def _study(
     if judgments and not any(counted.values()):
         raise DataError("No labelled clip has a contour. Run without --labels to see why each is left out.")
     return ContourStudy(
-        members=[Member(i, family, names[family], contours[i].tolist()) for i, family in family_of.items()],
+        clips=[
+            ClipContour(i, family, names[family], contours[i].tolist()) for i, family in family_of.items()
+        ],
         families=grouping.families,
         agreement=grouping.agreement,
         left_out=left_out,
         audio=audio,
         lifts=lifts(counted, family_of, names, seed) if counted else [],
-        distributions=distributions(judgments),
+        label_shares=label_shares(judgments),
         trials=len(counted),
         listeners=len({trial.listener for trial in counted}),
     )
 
 
 def _write(study: ContourStudy, folder: Path) -> None:
-    from packer.curate.contours.figure import draw_families  # matplotlib would slow every worker's start
-    from packer.curate.pages.contours import write_contours_page
 
-    write_jsonl(folder / "contours.jsonl", study.members)
+    write_jsonl(folder / "contours.jsonl", study.clips)
     families = (
-        asdict(family) | {"typical": [study.members[position].id for position in family.typical[:5]]}
+        asdict(family) | {"typical": [study.clips[position].id for position in family.typical[:5]]}
         for family in study.families
     )
     write_jsonl(folder / "families.jsonl", families)
     write_jsonl(folder / "left-out.jsonl", study.left_out)
-    draw_families(folder / "families.png", study.families, np.array([m.contour for m in study.members]))
-    write_contours_page(study, folder)
+    _draw_families(folder / "families.png", study.families, np.array([clip.contour for clip in study.clips]))
+    _write_page(study, folder)
     if study.lifts:
         rows = (
             [round(cell, 6) if isinstance(cell, float) else cell for cell in astuple(row)]
             for row in study.lifts
         )
         write_csv(folder / "lift.csv", Lift.__struct_fields__, rows)
-        write_jsonl(folder / "labels.jsonl", study.distributions)
+        write_jsonl(folder / "labels.jsonl", study.label_shares)
+
+
+def _draw_families(path: Path, families: Sequence[Family], contours: Contour) -> None:
+    """Draws each family's centre, its spread and some of its clips, all on one scale."""
+    columns = min(len(families), _PANEL_COLUMNS)
+    rows = math.ceil(len(families) / columns)
+    figure = Figure(figsize=(3.6 * columns, 2.6 * rows + 0.8), dpi=150, layout="constrained")
+    panels = figure.subplots(rows, columns, sharex=True, sharey=True, squeeze=False).ravel()
+    percent = (np.arange(BINS) + 0.5) * 100 / BINS
+    for panel, family in zip(panels, families, strict=False):
+        # Clips are taken evenly from most to least typical, so that the family looks no tidier than it is.
+        shown = family.typical[:: math.ceil(family.clips / _DRAWN)]
+        line, *_ = panel.plot(percent, contours[shown].T, color="0.45", linewidth=0.5, alpha=0.4)
+        spread = panel.fill_between(percent, family.low, family.high, color=_INK, alpha=0.2, linewidth=0)
+        (centre,) = panel.plot(percent, family.centre, color=_INK, linewidth=2.5)
+        panel.set_title(family.name, loc="left", fontsize=11, fontweight="bold")
+        panel.set_title(f"{family.clips:,} ({family.share:.0%})", loc="right", fontsize=9)
+        panel.spines[["top", "right"]].set_visible(False)
+        panel.tick_params(labelbottom=True)
+    for panel in panels[len(families) :]:
+        panel.set_visible(False)
+    reach = 1.25 * max(2.0, *(abs(value) for family in families for value in (*family.low, *family.high)))
+    panels[0].set(xlim=(0, 100), ylim=(-reach, reach))
+    figure.supxlabel("Time from the first voiced frame to the last (%)", fontsize=10)
+    figure.supylabel("Semitones from the clip's median", fontsize=10)
+    names = ["centre", "10th to 90th percentile", f"clips (up to {_DRAWN})"]
+    figure.legend([centre, spread, line], names, loc="outside upper right", ncols=3, frameon=False)
+    figure.savefig(path)
+
+
+def _write_page(study: ContourStudy, folder: Path) -> None:
+    heard = [[study.clips[position] for position in family.typical[:_HEARD]] for family in study.families]
+    by_label: dict[str, list[Lift]] = defaultdict(list)
+    for row in study.lifts:
+        by_label[row.label].append(row)
+    labels = sorted(by_label, key=lambda label: -by_label[label][0].label_trials)[:_LABELS]
+    shown = sorted((row for label in labels for row in by_label[label]), key=lambda row: -row.lift_low)
+    semitones = 1.25 * max(2.0, *(abs(value) for f in study.families for value in (*f.low, *f.high)))
+    write_page(
+        folder / "index.html",
+        "contours.html",
+        title="Pitch contours",
+        study=study,
+        plots=[_plot(family, heard[family.family], semitones) for family in study.families],
+        heard=heard,
+        urls=write_recordings(
+            folder, ((clip.id, study.audio[clip.id]) for typical in heard for clip in typical)
+        ),
+        labels=labels,
+        by_label=by_label,
+        surest=[[row for row in shown if row.family == f.family][:_LABELS_A_FAMILY] for f in study.families],
+        reach=min(max([2.0, *(row.lift_high for row in shown)]), _MAX_LIFT_DRAWN),
+        clear=sum(not row.lift_low <= 1 <= row.lift_high for row in study.lifts),
+        confidence=CONFIDENCE,
+    )
+
+
+def _plot(family: Family, heard: list[ClipContour], semitones: float) -> Markup:
+    def draw(axes: Axes) -> None:
+        time = np.linspace(0, 1, len(family.centre))
+        axes.fill_between(time, family.low, family.high, color=plots.SOFT, alpha=0.6, linewidth=0)
+        axes.plot(time, np.transpose([clip.contour for clip in heard]), color=plots.MUTED, linewidth=0.6)
+        axes.plot(time, family.centre, color=plots.ACCENT, linewidth=2.5)
+        axes.set(xlim=(0, 1), ylim=(-semitones, semitones), ylabel="semitones")
+        axes.set_xticks([0, 1], ["start", "end"])
+
+    return plots.plot(draw, (3.3, 1.8))

@@ -1,10 +1,14 @@
-"""Any input to a contour for each clip. Pitch is tracked on all cores, and kept in the cache."""
+"""Each clip's pitch contour: the shape of its pitch, without the height of the voice or the clip's length.
+
+Pitch is tracked on all cores, and kept in the cache.
+"""
 
 from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
 
 import numpy as np
+from numpy.typing import NDArray
 
 from packer import audio
 from packer.core.cache import Cache, write_pack
@@ -12,21 +16,26 @@ from packer.core.errors import ClipError
 from packer.core.processes import Mapper, batched
 from packer.core.progress import progress
 from packer.core.records import Rejection
-from packer.core.timebase import SPEECH_RATE
-from packer.curate.contours.shapes import MIN_VOICED_FRAMES, Contour, contour_of
+from packer.core.timebase import SPEECH_RATE, frame_count
 from packer.models import pitch
 from packer.sources import Clip
 
+BINS = 20
+MIN_VOICED_FRAMES = 20
 TOO_FEW_VOICED = f"it has fewer than {MIN_VOICED_FRAMES} voiced frames"
 
 _BATCH_CLIPS = 64
 _BATCH_BYTES = 2 << 20
 
+Contour = NDArray[np.float64]  # [BINS], or [clips, BINS] where the name is a plural
+
+_MIN_STRETCH_FRAMES = 4  # fewer voiced frames in a row are a blip, which would distort the time axis
+
 
 def contours_of(
     clips: Sequence[Clip], cache: Cache, mapper: Mapper
 ) -> tuple[dict[str, Contour], list[Rejection]]:
-    """The contours by id, and the clips that have none."""
+    """Returns the contours by clip id, and the clips that have none."""
     keys = [pitch.track_key(clip.sha256) for clip in clips]
     # `build` leaves an empty track for audio that it could not decode. Trying again gives the reason.
     untracked = [clip for clip, at in zip(clips, cache.locate(keys), strict=True) if not (at and at.size)]
@@ -67,3 +76,18 @@ def _track(clip: Clip) -> pitch.Track:
     recording = clip.audio.read(clip.sha256)
     resampler = audio.Resampler(SPEECH_RATE, max_channels=1)
     return pitch.track(np.concatenate([*map(resampler.feed, audio.stream(recording)), resampler.finish()]))
+
+
+def contour_of(track: pitch.Track) -> Contour | None:
+    """Semitones around the clip's median, in equal bins from its first voiced frame to its last."""
+    edges = np.flatnonzero(np.diff(track.cents > 0, prepend=False, append=False))
+    lengths = edges[1::2] - edges[::2]
+    voiced = np.flatnonzero(track.cents)[np.repeat(lengths >= _MIN_STRETCH_FRAMES, lengths)]
+    if len(voiced) < MIN_VOICED_FRAMES:
+        return None
+    semitones = track.cents[voiced] / 100
+    points = BINS * frame_count(int(voiced[-1] - voiced[0]) + 1, BINS)
+    bridged = np.interp(np.linspace(voiced[0], voiced[-1], points), voiced, semitones - np.median(semitones))
+    # A median in each bin outvotes the odd frame that was tracked an octave off.
+    contour: Contour = np.median(bridged.reshape(BINS, -1), axis=1).round(2)
+    return contour

@@ -1,5 +1,9 @@
-"""Chains as recordings, with a manifest that makes training examples of them."""
+"""Joins each chain's clips into one recording, and writes a manifest of these for `build`.
 
+Every clip is brought to the same loudness, and then one limiter runs over the whole recording.
+"""
+
+import math
 from collections.abc import Iterator, Sequence
 from functools import partial
 from itertools import pairwise
@@ -7,18 +11,20 @@ from pathlib import Path
 from typing import NamedTuple, TypeVar
 
 import numpy as np
+import pyloudnorm  # type: ignore[import-untyped]
 from msgspec.structs import replace
+from scipy.ndimage import minimum_filter1d, uniform_filter1d
 
 from packer import audio
+from packer.audio import Audio, convert
 from packer.core.errors import ClipError, DataError
 from packer.core.output import write_jsonl
 from packer.core.processes import process_map
 from packer.core.progress import progress
-from packer.core.records import Event, Notes, Scores, Sentence, Split, Word
-from packer.core.timebase import to_seconds
+from packer.core.records import Event, Notes, Samples, Scores, Sentence, Split, Word
+from packer.core.timebase import to_samples, to_seconds
 from packer.curate.entries import read_entries
-from packer.curate.mining.joining import join
-from packer.curate.mining.results import Chain, Rendering
+from packer.curate.mining.chains import Chain, Rendering
 from packer.curate.mining.splitting import Splitting, splits_of
 from packer.instruction import fit_to_duration
 from packer.release.folder import is_release
@@ -29,36 +35,45 @@ Timed = TypeVar("Timed", Word, Event, Sentence)
 
 MIXED_SPLITS = "its clips are in different splits"
 
-_DIGITS = 6  # of a second: finer than a sample
+_DIGITS = 6  # times are rounded to a microsecond, which is finer than a sample
+
+TARGET_LUFS = -23.0  # EBU R 128
+CEILING = 10 ** (-1 / 20)  # -1 dBFS
+
+_TOLERANCE_LU = 0.25  # if the limiter takes more loudness from a clip, the whole chain is made quieter
+_HEADROOM_DB = (0, 3, 6, 9, 12, 18, 24)
+_GATE_S = 0.4  # one BS.1770 block
+_LIMITER_S = 0.005  # look-ahead and release
+_FADE_S = 0.002  # on each side of a seam, against clicks
 
 
-class _Piece(NamedTuple):
+class _NotedClip(NamedTuple):
     clip: Clip
     notes: Notes
 
 
-class _Task(NamedTuple):
+class _ChainToRender(NamedTuple):
     chain: Chain
-    pieces: list[_Piece]
+    noted: list[_NotedClip]
     split: Split
 
 
 def render(
     chains: Sequence[Chain], source: Input, splitting: Splitting, folder: Path
 ) -> tuple[dict[str, Rendering], dict[str, str]]:
-    """Writes `audio/` and `clips.jsonl`. By chain id: those rendered, and why the others were not."""
-    pieces = _pieces(source, {clip for chain in chains for clip in chain.clips})
-    split_of = splits_of([piece.clip for piece in pieces.values()], splitting)
+    """Writes `audio/` and `clips.jsonl`. Returns the renderings, and why the rest have none, by chain id."""
+    noted = _noted_clips(source, {clip for chain in chains for clip in chain.clips})
+    split_of = splits_of([one.clip for one in noted.values()], splitting)
     tasks, left_out = [], {}
     for chain in chains:
-        own = [pieces[clip] for clip in chain.clips]
+        own = [noted[clip] for clip in chain.clips]
         splits = {split_of[clip] for clip in chain.clips}
         if len(splits) > 1:
             left_out[chain.id] = MIXED_SPLITS
-        elif len({piece.clip.language for piece in own}) > 1:
+        elif len({one.clip.language for one in own}) > 1:
             left_out[chain.id] = "its clips are in different languages"
         else:
-            tasks.append(_Task(chain, own, splits.pop()))
+            tasks.append(_ChainToRender(chain, own, splits.pop()))
     renderings = {}
 
     def rows() -> Iterator[dict[str, object]]:
@@ -76,42 +91,42 @@ def render(
     return renderings, left_out
 
 
-def _pieces(source: Input, wanted: set[str]) -> dict[str, _Piece]:
+def _noted_clips(source: Input, wanted: set[str]) -> dict[str, _NotedClip]:
     located = _located(with_recordings(source, wanted), wanted)
     if not is_release(source.path):
         return located
     entries = (entry for entry in read_entries(source) if entry.id in wanted)  # the notes are in its sidecars
-    return {entry.id: _Piece(located[entry.id].clip, entry.notes) for entry in entries}
+    return {entry.id: _NotedClip(located[entry.id].clip, entry.notes) for entry in entries}
 
 
-def _located(source: Input, wanted: set[str]) -> dict[str, _Piece]:
+def _located(source: Input, wanted: set[str]) -> dict[str, _NotedClip]:
     if not wanted:
         return {}
     faults = dict.fromkeys(wanted, "it is not among the input's recordings")
     with open_corpus(source, keep_sources=False) as corpus:
         faults |= {rejection.id: rejection.reason for rejection in corpus.rejections}
-        pieces = {clip.id: _Piece(clip, corpus.notes(clip)) for clip in corpus.clips if clip.id in wanted}
-    if missing := sorted(wanted - pieces.keys()):
+        noted = {clip.id: _NotedClip(clip, corpus.notes(clip)) for clip in corpus.clips if clip.id in wanted}
+    if missing := sorted(wanted - noted.keys()):
         raise DataError(
             f"--render lacks the audio of {len(missing):,} of the chains' {len(wanted):,} clips, "
             f"such as {missing[0]!r}: {faults[missing[0]]}."
         )
-    return pieces
+    return noted
 
 
-def _render(folder: Path, task: _Task) -> tuple[Rendering, dict[str, object]] | str:
-    """The rendering and its row of the manifest, or why there are none."""
+def _render(folder: Path, task: _ChainToRender) -> tuple[Rendering, dict[str, object]] | str:
+    """Returns the rendering and its row of the manifest, or the reason why the chain cannot be rendered."""
     try:
-        joined = join([_decoded(piece.clip) for piece in task.pieces])
+        joined = join([_decoded(one.clip) for one in task.noted])
         bounds_s = [to_seconds(bound, joined.audio.rate) for bound in joined.bounds]
-        notes = _joined_notes([piece.notes for piece in task.pieces], bounds_s)
+        notes = _joined_notes([one.notes for one in task.noted], bounds_s)
     except ClipError as error:
         return str(error)
     name = f"audio/{task.chain.id}.flac"
     audio.write(folder / name, joined.audio)
     gains_db, lufs = ([round(value, 2) for value in own] for own in (joined.gains_db, joined.lufs))
     rendering = Rendering(name, task.split, bounds_s[:-1], bounds_s[-1], gains_db, lufs)
-    first = task.pieces[0].clip
+    first = task.noted[0].clip
     row = {
         "id": task.chain.id,
         "audio": name,
@@ -138,7 +153,7 @@ def _decoded(clip: Clip) -> audio.Audio:
 
 
 def _joined_notes(notes: list[Notes], bounds_s: list[float]) -> dict[str, object]:
-    """No clip's caption is true of the whole, so `build` writes one from the mean scores."""
+    """Joins the clips' words, events and scores. Captions are dropped: `build` writes one from the scores."""
     words: list[Word] = []
     events: list[Event] = []
     sentences: list[Sentence] = []
@@ -178,3 +193,60 @@ def _mean_scores(scores: list[Scores], durations_s: list[float]) -> Scores:
         for name in scores[0]
         if all(name in own for own in scores)
     }
+
+
+class Joined(NamedTuple):
+    audio: Audio
+    bounds: list[int]  # clip n runs from sample bounds[n] to bounds[n + 1]
+    gains_db: list[float]
+    lufs: list[float]  # of each clip, after the limiter
+
+
+def loudness(samples: Samples, rate: int) -> float:
+    """Integrated loudness (ITU-R BS.1770) in LUFS; -inf for silence. A very short clip is repeated."""
+    repeats = math.ceil((_GATE_S * rate + 1) / len(samples))
+    return float(
+        pyloudnorm.Meter(rate).integrated_loudness(np.tile(samples.astype(np.float64), (repeats, 1)))
+    )
+
+
+def limit(samples: Samples, rate: int) -> Samples:
+    """Holds every sample under `CEILING`. Samples that are far from a peak do not change."""
+    needed = CEILING / np.maximum(np.abs(samples).max(axis=1), CEILING, dtype=np.float64)
+    width = 2 * to_samples(_LIMITER_S, rate) + 1
+    # Each minimum in the average covers the peak, so the smoothed gain never exceeds the needed gain.
+    gain = uniform_filter1d(minimum_filter1d(needed, width), width)
+    limited: Samples = (samples * gain[:, None]).astype(np.float32)
+    return limited
+
+
+def join(clips: Sequence[Audio]) -> Joined:
+    """Joins at the clips' highest rate and channel count. Raises ClipError if they cannot be made as loud."""
+    rate = max(clip.rate for clip in clips)
+    channels = max(clip.samples.shape[1] for clip in clips)
+    parts = [convert(clip, rate, channels) for clip in clips]
+    parts = [np.repeat(part, channels // part.shape[1], axis=1) for part in parts]
+    bounds = np.cumsum([0, *map(len, parts)]).tolist()
+    for before, after in pairwise(parts):
+        ramp = np.linspace(0, 1, min(to_samples(_FADE_S, rate), len(before), len(after)))[:, None]
+        before[len(before) - len(ramp) :] *= ramp[::-1]
+        after[: len(ramp)] *= ramp
+    for headroom in _HEADROOM_DB:
+        target = TARGET_LUFS - headroom
+        gains = [_gain_db(part, rate, target) for part in parts]
+        whole = limit(
+            np.concatenate([part * 10 ** (g / 20) for part, g in zip(parts, gains, strict=True)]), rate
+        )
+        lufs = [loudness(part, rate) for part in np.split(whole, bounds[1:-1])]
+        if max(abs(level - target) for level in lufs) <= _TOLERANCE_LU:
+            return Joined(Audio(whole, rate), bounds, gains, lufs)
+    raise ClipError("its clips cannot be brought to one loudness")
+
+
+def _gain_db(samples: Samples, rate: int, target: float) -> float:
+    gain = 0.0
+    for _ in range(2):  # a gain moves quiet blocks across the absolute gate, so measure again after it
+        gain += target - loudness(samples * 10 ** (gain / 20), rate)
+        if math.isinf(gain):
+            raise ClipError("one of its clips is silent")
+    return gain

@@ -1,4 +1,7 @@
-"""What makes clips a chain. All bounds are inclusive, and on the percentile scale unless called raw."""
+"""What makes clips a chain: how their scores must move, and how alike their voices must be.
+
+All bounds are inclusive. They are percentiles unless they are called raw.
+"""
 
 import math
 from collections.abc import Mapping
@@ -16,15 +19,21 @@ from packer.scores.ranks import Floats
 RuleName = Literal["B1", "AB2", "PXR", "VN1"]
 Direction = Literal["up", "down"]
 Mask = NDArray[np.bool_]
-Rows = NDArray[np.intp]
+Indices = NDArray[np.intp]
 
-LONGEST = 5
-TIERS = tuple(percent / 100 for percent in range(20, 81, 5))
+LONGEST = 5  # clips in a chain
+TIERS = tuple(percent / 100 for percent in range(20, 81, 5))  # chains are counted at these least moves
 SLACK = 1e-12  # 0.7 - 0.45 must count as 0.25; distinct percentiles are much further apart
 _RAW_SLACK = 1e-6  # scores are often stored as float32
 
+MIN_COSINE = 0.80
+_COSINE_SLACK = 1e-6  # embeddings are float32
+_BLOCK = 1 << 14
+
 
 class Rule(Struct, frozen=True):
+    """The chains that the user asks for. docs/curation.md explains the four names."""
+
     name: RuleName = "B1"
     axis: str | None = None  # None: count the tiers of every axis that the rule is meant for
     against: str | None = None
@@ -56,7 +65,7 @@ class Rule(Struct, frozen=True):
             raise UsageError(self._impossible())
 
     def possible(self, change: float, length: int) -> bool:
-        """Whether the cap lets so many clips move so far. Under PXR it binds another axis."""
+        """Whether `length` clips can move by `change`. Under PXR, `max_step` limits only the proxy."""
         return self.name == "PXR" or change <= (length - 1) * self.max_step + SLACK
 
     def _impossible(self) -> str:
@@ -76,22 +85,22 @@ class Rule(Struct, frozen=True):
 
 
 class Axis(NamedTuple):
-    """One score of every clip. NaN is missing."""
+    """One score, with a value for every clip. NaN means that a clip lacks it."""
 
     raw: Floats
     percentiles: Floats
 
 
 @dataclass(frozen=True)
-class Course:
-    """A rule applied to some clips, with signs turned so that every axis must rise.
+class RuleScores:
+    """The scores that a rule looks at. An axis that must fall is negated, so that every axis must rise.
 
-    `start` and `end` are NumPy indexes that broadcast, so one call judges neighbours or all pairs.
+    The methods take NumPy indices that broadcast, so one call can test neighbours or all pairs of clips.
     """
 
     rule: Rule
-    moved: list[Axis]  # must travel from the first clip to the last
-    stepped: list[Floats]  # bound at every step
+    moved: list[Axis]  # these must rise by `min_change` from the first clip to the last
+    stepped: list[Floats]  # these percentiles must rise by 0 to `max_step` at every step
 
     @classmethod
     def of(cls, rule: Rule, axes: Mapping[str, Axis]) -> Self:
@@ -106,9 +115,9 @@ class Course:
             )
         return cls(rule, moved, [axis.percentiles for axis in moved])
 
-    def take(self, rows: Rows) -> "Course":
+    def take(self, rows: Indices) -> "RuleScores":
         moved = [Axis(axis.raw[rows], axis.percentiles[rows]) for axis in self.moved]
-        return Course(self.rule, moved, [values[rows] for values in self.stepped])
+        return RuleScores(self.rule, moved, [values[rows] for values in self.stepped])
 
     def may_step(self, start: Any, end: Any) -> Mask:
         steps = (values[end] - values[start] for values in self.stepped)
@@ -116,7 +125,7 @@ class Course:
         return allowed
 
     def change(self, start: Any, end: Any) -> Floats:
-        """The smallest move of any moved axis; -1 where one moves too little in raw score."""
+        """The smallest rise in percentile among the moved axes, or -1 where a raw score rises too little."""
         floor = self.rule.min_raw_change - _RAW_SLACK
         moves = [
             np.where(raw[end] - raw[start] >= floor, ranked[end] - ranked[start], -1.0)
@@ -125,18 +134,56 @@ class Course:
         return moves[0] if len(moves) == 1 else np.minimum(*moves)
 
 
-def tiers_reached(change: Floats) -> Rows:
+def tiers_reached(change: Floats) -> Indices:
     """How many of `TIERS` each change reaches."""
     return np.searchsorted(np.array(TIERS) - SLACK, change, "right")
 
 
 def at_least(histogram: NDArray[Any]) -> list[int]:
-    """Chains in each tier, from a histogram of `tiers_reached`."""
+    """The number of chains that reach each tier, from a histogram of `tiers_reached`."""
     return [int(count) for count in np.cumsum(histogram[::-1])[::-1][1:]]
 
 
 class Tally(NamedTuple):
-    """Every chain that a search found, overlapping ones included."""
+    """The number of chains that a search found, overlapping ones included."""
 
     tiers: dict[int, list[int]]  # by length, a count for each of TIERS
-    qualifying: int  # at the rule's own min_change
+    qualifying: int  # how many move by the rule's own `min_change`
+
+
+@dataclass(frozen=True)
+class SpeakerCheck:
+    """Tests whether clips sound like one speaker, by the cosine of their embeddings."""
+
+    embeddings: NDArray[np.float32]  # [rows, dimensions], unit length; NaN for a clip without one
+    clones: Mask  # [rows]; true for clips that skip the test
+
+    def cosines(self, left: Indices, right: Indices) -> Floats:
+        """The cosine of `left[n]` and `right[n]`. It works in blocks, as embeddings may not fit in memory."""
+        result = np.empty(len(left))
+        for start in range(0, len(left), _BLOCK):
+            block = slice(start, start + _BLOCK)
+            pair = self.embeddings[left[block]], self.embeddings[right[block]]
+            result[block] = np.einsum("nd,nd->n", *pair, dtype=np.float64)
+        return result
+
+    def alike(self, left: Indices, right: Indices) -> Mask:
+        return _alike(self.cosines(left, right)) | self.clones[left]
+
+    def alike_matrix(self, left: Indices, right: Indices) -> Mask:
+        cosines = self.embeddings[left].astype(np.float64) @ self.embeddings[right].T.astype(np.float64)
+        return _alike(cosines) | self.clones[left, None]
+
+    def minima(self, chains: Indices) -> tuple[Floats, Floats]:
+        """Each chain's lowest cosine between neighbours, and its lowest cosine with the first clip.
+
+        `chains` has shape `[chains, length]`. Both are NaN if any clip of the chain lacks an embedding.
+        """
+        later = range(1, chains.shape[1])
+        neighbours = [self.cosines(chains[:, step - 1], chains[:, step]) for step in later]
+        anchored = [self.cosines(chains[:, 0], chains[:, step]) for step in later]
+        return np.min(neighbours, axis=0), np.min(anchored, axis=0)
+
+
+def _alike(cosines: Floats) -> Mask:
+    return ~(cosines < MIN_COSINE - _COSINE_SLACK)  # a clip without an embedding passes

@@ -1,4 +1,4 @@
-"""The splits of the clips that are rendered. A chain must not train on what a release holds out."""
+"""Finds the split of each clip that is rendered, so that no training chain holds a release's test clip."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
@@ -32,7 +32,7 @@ def releases_near(places: Iterable[Path]) -> list[Path]:
 
 
 def splits_of(clips: Sequence[Clip], splitting: Splitting) -> dict[str, Split]:
-    """By clip id. A release that holds the recordings decides, since its flags may be long forgotten."""
+    """Each clip's split, by id. A release with the same recordings decides, whatever today's flags are."""
     rule = splitting.rule
     ruled = {clip.id: clip.split or rule.split_of(clip.group) for clip in clips}
     held = dict(_held(clips, splitting.releases))
@@ -70,7 +70,7 @@ def splits_of(clips: Sequence[Clip], splitting: Splitting) -> dict[str, Split]:
 
 
 def _held(clips: Sequence[Clip], releases: Sequence[Path]) -> Iterator[tuple[Path, dict[str, Split]]]:
-    """Each release that has any of the recordings, and where it has, or would have, every clip."""
+    """Yields each release that has any of the recordings, with the split that it gives every clip."""
     for path in releases:
         release = open_release(path)
         index = release.index(["audio_sha256", "subset", "scenario", "split"]).to_pydict()

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from packer.core.errors import DataError
 from packer.curate.axes import resolve_axis
-from packer.scores.names import HEADS
+from packer.scores.names import KNOWN_SCORES
 from packer.scores.ranks import Floats
 
 Column = Callable[[], pa.ChunkedArray]
@@ -88,4 +88,4 @@ class ScoreTable:
 
 def in_order(axes: Iterable[str]) -> list[str]:
     axes = set(axes)
-    return [name for name in HEADS if name in axes] + sorted(axes - HEADS.keys())
+    return [name for name in KNOWN_SCORES if name in axes] + sorted(axes - KNOWN_SCORES.keys())

@@ -1,4 +1,4 @@
-"""The recordings behind a page's players."""
+"""The audio files that the players on a curation page play."""
 
 from collections.abc import Iterable
 from contextlib import suppress
@@ -11,7 +11,7 @@ from packer.sources import AudioRef
 
 
 def write_recordings(folder: Path, recordings: Iterable[tuple[str, AudioRef]]) -> dict[str, str]:
-    """Their addresses by clip id. One that cannot be read gets no player: the numbers do not need it."""
+    """Returns each file's URL by clip id. Unreadable audio is skipped, as the results do not depend on it."""
     urls = {}
     for clip_id, recording in recordings:
         with suppress(ClipError):

@@ -1,0 +1,165 @@
+"""Decides which clips may share a chain, and searches for chains of consecutive clips.
+
+It reads the columns `track`, `position`, `voice`, `embedding` and `clone`. The search among takes in any
+order is in `free_order.py`.
+"""
+
+from collections.abc import Collection, Iterator
+from typing import Literal
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from packer.core.errors import ClipError, DataError, UsageError
+from packer.core.progress import note
+from packer.curate.mining.free_order import FreeOrder
+from packer.curate.mining.rules import (
+    LONGEST,
+    SLACK,
+    TIERS,
+    Indices,
+    Mask,
+    RuleScores,
+    SpeakerCheck,
+    Tally,
+    at_least,
+    tiers_reached,
+)
+from packer.curate.table import ScoreTable
+from packer.scores.ranks import Floats
+from packer.sources import values
+
+Order = Literal["source", "free"]
+
+_YES = ("true", "yes", "y", "x", "1", "wahr", "ja")
+_NO = ("false", "no", "n", "0", "falsch", "nein")
+
+
+class SourceOrder:
+    """Searches windows of consecutive clips. Which clips are neighbours is worked out once for all axes."""
+
+    def __init__(
+        self, tracks: Indices, voices: Indices, positions: Floats, speakers: SpeakerCheck | None
+    ) -> None:
+        """Each array has a value for every clip. Track -1 means no track. A change of voice ends a chain."""
+        rows = np.flatnonzero(tracks >= 0)
+        self._rows = rows = rows[np.lexsort((positions[rows], tracks[rows]))]
+        self._in_row_order = len(rows) == len(tracks) and bool((np.diff(rows) == 1).all())
+        self._linked = (np.diff(tracks[rows]) == 0) & (np.diff(voices[rows]) == 0)
+        self._anchored = {}  # by length: whether a window's last clip is like its first
+        if speakers:
+            self._anchored = {k: speakers.alike(rows[: 1 - k], rows[k - 1 :]) for k in range(2, LONGEST + 1)}
+            self._linked &= self._anchored[2]
+
+    def _windows(self, scores: RuleScores) -> Iterator[tuple[int, Indices, Floats]]:
+        """For each length, the starts of the windows whose every step is allowed, and their changes."""
+        scores = scores if self._in_row_order else scores.take(self._rows)
+        steps = scores.may_step(np.s_[:-1], np.s_[1:]) & self._linked
+        starts = np.flatnonzero(steps)
+        steps = np.append(steps, False)
+        for length in range(2, max(scores.rule.lengths) + 1):
+            if length > 2:
+                starts = starts[steps[starts + length - 2]]
+            if self._anchored:
+                starts = starts[self._anchored[length][starts]]
+            if length in scores.rule.lengths:
+                yield length, starts, scores.change(starts, starts + length - 1)
+
+    def count(self, scores: RuleScores) -> Tally:
+        tiers, qualifying = {}, 0
+        for length, _, change in self._windows(scores):
+            tiers[length] = at_least(np.bincount(tiers_reached(change), minlength=len(TIERS) + 1))
+            qualifying += int((change >= scores.rule.min_change - SLACK).sum())
+        return Tally(tiers, qualifying)
+
+    def chains(self, scores: RuleScores, overlapping: bool) -> Indices:
+        """Row numbers, `[chains, LONGEST]`, padded with -1. Sorted by largest change, then fewest clips."""
+        found = []
+        for length, starts, change in self._windows(scores):
+            enough = change >= scores.rule.min_change - SLACK
+            found.append((starts[enough], np.full(enough.sum(), length), change[enough]))
+        starts, lengths, change = map(np.concatenate, zip(*found, strict=True))
+        best = np.argsort(-change.round(12), kind="stable")
+        if not overlapping:
+            best = best[_disjoint(starts[best], lengths[best], len(self._rows))]
+        offsets = np.arange(LONGEST)
+        rows = self._rows.take(starts[best, None] + offsets, mode="clip")
+        return np.where(offsets < lengths[best, None], rows, -1)
+
+
+def _disjoint(starts: Indices, lengths: Indices, clips: int) -> Indices:
+    """Goes through the windows in order, and keeps those that share no clip with one already kept."""
+    used = bytearray(clips)
+    kept = []
+    for index, (start, length) in enumerate(zip(starts.tolist(), lengths.tolist(), strict=True)):
+        if used.find(1, start, start + length) < 0:
+            used[start : start + length] = b"\1" * length
+            kept.append(index)
+    return np.array(kept, np.intp)
+
+
+def speaker_check(table: ScoreTable, clones: Collection[str] = ()) -> SpeakerCheck | None:
+    """Returns None if the input has no embeddings."""
+    embeddings = table.embeddings()
+    return None if embeddings is None else SpeakerCheck(embeddings, _clones(table, clones))
+
+
+def search_of(table: ScoreTable, order: Order, speakers: SpeakerCheck | None) -> SourceOrder | FreeOrder:
+    groups = voices = _numbered(table.text("voice"))
+    if order == "source":
+        tracks = _numbered(table.text("track"))
+        groups = np.where(tracks >= 0, tracks + voices.max() + 1, voices)
+    needs = "a `track` or a `voice`" if order == "source" else "a `voice`"
+    if (strays := int((groups < 0).sum())) == table.rows:
+        raise DataError(
+            f"No clip in {table.path} has {needs}, so none are known to belong together. "
+            "Add the column, or pass --voice NAME if they are all of one speaker."
+        )
+    if strays:
+        note(f"{strays:,} clips lack {needs}. They are ranked, but join no chain.")
+    if order == "free":
+        return FreeOrder(voices, speakers)
+    return SourceOrder(groups, voices, _positions(table, groups), speakers)
+
+
+def _numbered(text: pa.ChunkedArray) -> Indices:
+    """Gives each distinct text a number, and empty cells -1."""
+    codes: Indices = (
+        text.dictionary_encode().combine_chunks().indices.fill_null(-1).to_numpy().astype(np.intp)
+    )
+    return codes
+
+
+def _positions(table: ScoreTable, tracks: Indices) -> Floats:
+    """Each clip's position in its track. A track without positions gets NaN, and so keeps its row order."""
+    if "position" not in table.labels:
+        return np.zeros(table.rows)
+    column = table.labels["position"]()
+    try:
+        positions: Floats = column.cast(pa.float64(), safe=False).to_numpy()
+    except pa.ArrowException:  # typed by hand, such as 1,5 or 1:15
+        positions = np.full(table.rows, np.nan)
+        for row, cell in enumerate(column.to_pylist()):
+            try:
+                positions[row] = values.seconds(cell, "position")
+            except ClipError as error:
+                raise table.fault(row, str(error)) from error
+    missing = np.isnan(positions)
+    if missing.any() and len(
+        rows := np.flatnonzero(missing & np.isin(tracks, tracks[~missing & (tracks >= 0)]))
+    ):
+        raise table.fault(rows[0], "it has no position, though others of its track have one")
+    return positions
+
+
+def _clones(table: ScoreTable, named: Collection[str]) -> Mask:
+    voices = table.text("voice")
+    if unknown := set(named) - set(voices.unique().to_pylist()):
+        raise UsageError(f"--clone {min(unknown)}: no clip in {table.path} has that voice.")
+    declared = pc.utf8_lower(table.text("clone")).fill_null("no")
+    if (row := pc.index(pc.is_in(declared, pa.array(_YES + _NO)), False).as_py()) >= 0:
+        raise table.fault(row, f"clone is {declared[row].as_py()!r}; use true or false, or leave it empty")
+    by_flag = pc.is_in(voices, pa.array(named, pa.large_string()))
+    clones: Mask = pc.or_(pc.is_in(declared, pa.array(_YES)), by_flag).to_numpy()
+    return clones
