@@ -52,6 +52,11 @@ def parakeet_weights():
 
 
 @pytest.fixture(scope="session")
+def whisper_weights():
+    return _downloaded("whisper-base")
+
+
+@pytest.fixture(scope="session")
 def runner():
     """One for all tests, so that torch is imported and the models are loaded only once."""
     from packer.pipeline.runners.local import LocalRunner

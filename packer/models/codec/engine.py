@@ -148,7 +148,7 @@ def fastest_ops(config: MossConfig | MimiConfig, placement: Placement) -> Ops:
 
 def build(checkpoint: Checkpoint, ops: Ops, threads: int) -> Network:
     config, encodes = checkpoint.config, checkpoint.half == "encoder"
-    weights, codebooks = Weights(checkpoint, ops.device), checkpoint.spec.codebooks
+    weights, codebooks = Weights(checkpoint.folder, checkpoint.shards, ops.device), checkpoint.spec.codebooks
     with scheduler(ops.device, threads) as schedule:
         if isinstance(config, MossConfig):
             steps = (moss.encoder if encodes else moss.decoder)(config, codebooks, weights, ops, schedule)

@@ -1,6 +1,6 @@
 """Tensors read one at a time, so that loading never holds a checkpoint's FP32 copy in memory."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -9,15 +9,15 @@ from safetensors import SafetensorError, safe_open
 from torch import Tensor
 
 from packer.core.errors import UsageError
-from packer.models.codec.checkpoint import CONFIG, Checkpoint
+from packer.models.codec.checkpoint import CONFIG
 
 
 class Weights:
-    def __init__(self, checkpoint: Checkpoint, device: torch.device) -> None:
-        self._folder = checkpoint.folder
+    def __init__(self, folder: Path, shards: Iterable[str], device: torch.device) -> None:
+        self._folder = folder
         self._device = device
         self._files: dict[str, Path] = {}
-        for shard in checkpoint.shards:
+        for shard in shards:
             with _opened(self._folder / shard) as file:
                 self._files |= dict.fromkeys(file.keys(), self._folder / shard)
 

@@ -1,0 +1,71 @@
+import numpy as np
+import pytest
+import torch
+from transformers import WhisperFeatureExtractor, WhisperForConditionalGeneration
+
+from packer import audio
+from packer.core.hardware import Placement
+from packer.core.timebase import SPEECH_RATE
+from packer.models.asr.whisper.features import WINDOW_FRAMES, log_mel
+from packer.models.asr.whisper.language import LanguageDetector
+from packer.models.asr.whisper.model import Whisper, _stand_ins
+from tests.support import EXAMPLES
+
+FP32 = Placement("cpu", "fp32", 1)
+
+
+def speech(name):
+    return audio.convert(audio.decode(EXAMPLES / f"audio/{name}.mp3"), SPEECH_RATE)[:, 0]
+
+
+@pytest.fixture(scope="module")
+def model(whisper_weights):
+    return Whisper(whisper_weights, FP32)
+
+
+@pytest.mark.parametrize("mels", [80, 128])
+def test_features_equal_those_of_transformers(mels):
+    samples = speech("de-kitchen-1")
+    extract = WhisperFeatureExtractor(feature_size=mels)
+    [expected] = extract(samples, sampling_rate=SPEECH_RATE, padding="longest").input_features
+    np.testing.assert_allclose(log_mel(samples, mels), expected, atol=1e-4)
+
+
+@torch.inference_mode()
+def test_a_full_window_gives_the_logits_of_transformers(model, whisper_weights):
+    samples = np.resize(speech("en-kitchen-1"), 29 * SPEECH_RATE)
+    tokens = torch.tensor([[50258, 50259, 50359, 50363, 440, 6525]])
+    features = WhisperFeatureExtractor()(samples, sampling_rate=SPEECH_RATE, return_tensors="pt")
+    expected = WhisperForConditionalGeneration.from_pretrained(whisper_weights)(
+        features.input_features, decoder_input_ids=tokens
+    ).logits
+    memories, past = {0: model.listen(samples)}, model.decoder.begin(rows=1, room=6)
+    hidden = torch.cat([model.decoder(part, memories, past)[0] for part in tokens.split([4, 1, 1], 1)], 1)
+    torch.testing.assert_close(hidden @ model.decoder.embedding.T, expected, atol=2e-3, rtol=0)
+
+
+def test_stand_ins_cover_the_window_once_and_keep_the_chunks_own_frames():
+    for frames in range(WINDOW_FRAMES + 1):
+        positions, counts = _stand_ins(frames)
+        assert counts.sum() == WINDOW_FRAMES and counts.min() == 1
+        assert positions[:frames].tolist() == list(range(frames))
+
+
+@torch.inference_mode()
+def test_hidden_padding_changes_nothing(model):
+    features = log_mel(speech("en-kitchen-1")[:16_000], 80)[None]
+
+    def encode(features, key_bias=None):
+        x = model.encoder.convolve(features)
+        return list(model.encoder.layers(x + model.encoder.positions[: x.shape[1]], key_bias))[-1][:, :50]
+
+    hidden = torch.where(torch.arange(64) < 50, 0, -torch.inf)[None]
+    padded = encode(torch.nn.functional.pad(features, (0, 28)), hidden)
+    torch.testing.assert_close(padded, encode(features), atol=1e-3, rtol=1e-4)
+
+
+def test_the_language_is_detected_whatever_the_neighbours_and_threads(whisper_weights):
+    chunks = [speech("de-kitchen-1"), np.zeros(0, np.float32), speech("en-station-1")]
+    german, _, english = LanguageDetector(Placement("cpu", "fp32", 2)).detect(chunks)
+    assert german["de"] > 0.9 and english["en"] > 0.9 and next(iter(german)) == "de"
+    assert LanguageDetector(FP32).detect(chunks[2:]) == [english]
