@@ -17,11 +17,9 @@ from packer.audit.tars import check_hash, check_size
 from packer.core.limits import MAX_JSON_FILE_BYTES, MAX_RECORD_BYTES
 from packer.core.records import SPLITS, CodecSpec, Rejection
 from packer.core.splits import group_of
+from packer.models.codec import PINNED_CODECS
 from packer.release import format as fmt
 
-# Family, sample rate, channels, samples a frame and codebook size.
-_CONTRACTS = {"moss-v2": ("moss", 48_000, 2, 3840, 1024), "mimi": ("mimi", 24_000, 1, 1920, 2048)}
-_PINNED_CODEBOOKS = 32  # that each of them has
 _SUMMED = ("frames", "samples", "words", "events")
 
 
@@ -54,9 +52,9 @@ def _check_version(text: bytes) -> None:
 
 
 def _check_codec(spec: CodecSpec) -> None:
-    contract = (spec.family, spec.sample_rate, spec.channels, spec.frame_samples, spec.codebook_size)
-    possible = all(0 < number < 1 << 20 for number in (*contract[1:], spec.codebooks))
-    pinned = contract == _CONTRACTS.get(spec.name) and spec.codebooks <= _PINNED_CODEBOOKS
+    sizes = (spec.sample_rate, spec.channels, spec.frame_samples, spec.codebook_size, spec.codebooks)
+    possible = all(0 < size < 1 << 20 for size in sizes)
+    pinned = spec.name in PINNED_CODECS and PINNED_CODECS[spec.name].admits(spec)
     if not (possible and (pinned or spec.name == "custom")):
         raise Fault(
             "manifest", f"The manifest's contract is not that of the codec {shown(spec.name)}: {spec}."

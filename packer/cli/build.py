@@ -55,7 +55,7 @@ def build(
     license: Annotated[Text, _release("The data's licence, such as cc-by-4.0.")] = None,
     title: Annotated[Text, _release("For the card.")] = None,
     description: Annotated[Text, _release("For the card.")] = None,
-    codec: Annotated[Text, _work("moss-v2 (default), mimi, or a checkpoint folder.", "NAME")] = None,
+    codec: Annotated[Text, _work("moss-v2 (default), moss-v1, moss-nano, mimi, or a folder.", "NAME")] = None,
     device: Annotated[Text, _work("Default: every GPU, else the CPU.", "auto|cpu|cuda")] = None,
     precision: Annotated[Text, _work("Default: bf16 where it is native.", "auto|bf16|fp32")] = None,
     workers: Annotated[int | None, _work("Model processes. Default: one for each GPU.", "N")] = None,

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 Split = Literal["train", "validation", "test"]
 SPLITS: tuple[Split, ...] = get_args(Split)
 
+CodecFamily = Literal["moss", "mimi"]
 Delivery = Literal["free", "contained"]
 Scores = dict[str, float]  # raw scores by canonical name
 Codes = NDArray[np.int16]  # [frames, codebooks]
@@ -81,8 +82,8 @@ class Rejection(Struct, frozen=True, order=True):
 class CodecSpec(Struct, frozen=True):
     """Which codec made a set of codes, and what the codes mean."""
 
-    name: str  # "moss-v2", "mimi", or "custom" for weights that are not pinned
-    family: Literal["moss", "mimi"]
+    name: str  # that of a pinned codec, such as "moss-v2", or else "custom"
+    family: CodecFamily
     sha256: str  # over the checkpoint's files
     sample_rate: int
     channels: int

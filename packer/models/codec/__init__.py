@@ -1,6 +1,6 @@
-"""Samples to codes and back, with MOSS Audio Tokenizer v2 or Mimi.
+"""Samples to codes and back, with a MOSS audio tokenizer or Mimi.
 
-A `choice` is "moss-v2", "mimi" or a checkpoint folder. Torch is imported only when a model loads.
+A `choice` is a name in `PINNED_CODECS`, or a checkpoint folder. Torch is imported only when a model loads.
 """
 
 from collections.abc import Callable, Sequence
@@ -9,10 +9,13 @@ from typing import Protocol
 from packer.core.errors import UsageError
 from packer.core.hardware import Placement
 from packer.core.records import DEFAULT_CODEBOOKS, CodecSpec, Codes, Samples, Waveform
-from packer.models.codec.checkpoint import describe, locate, read_config
+from packer.models.codec.checkpoint import PINNED_CODECS, describe, locate, read_config
+from packer.models.codec.config import Contract
 
 __all__ = [
     "ENGINE_VERSION",
+    "PINNED_CODECS",
+    "Contract",
     "Decoder",
     "Encoder",
     "decoder_for",
@@ -29,7 +32,7 @@ class Encoder(Protocol):
     def encode(
         self, clips: Sequence[Waveform], advance: Callable[[float], object] | None = None
     ) -> list[Codes]:
-        """Unpadded [samples, 1 or channels] at the codec's rate, to codes that depend on that clip alone.
+        """Encode clips of [samples, 1 or channels] at the codec's rate. The batch never changes their codes.
 
         `advance` is called with seconds of audio as they are done. Its arguments add up to the clips' length.
         """
@@ -37,7 +40,7 @@ class Encoder(Protocol):
 
 class Decoder(Protocol):
     def decode(self, clips: Sequence[Codes]) -> list[Samples]:
-        """[frames, any number of codebooks] to [frames * frame_samples, channels], not trimmed."""
+        """Decode [frames, any number of codebooks] to [frames * frame_samples, channels], untrimmed."""
 
 
 def load_encoder(choice: str, placement: Placement, codebooks: int | None = DEFAULT_CODEBOOKS) -> Encoder:
@@ -58,9 +61,9 @@ def load_decoder(choice: str, placement: Placement) -> Decoder:
 def kernels(choice: str, placement: Placement) -> str:
     """Which kernels would run: "oneDNN", "Triton" or "plain PyTorch". No weights are loaded."""
     config = read_config(choice)
-    from packer.models.codec import engine
+    from packer.models.codec.ops.selection import fastest_ops
 
-    return engine.fastest_ops(config, placement).name
+    return fastest_ops(config, placement).name
 
 
 def decoder_for(spec: CodecSpec, choice: str | None, placement: Placement) -> Decoder:

@@ -10,7 +10,7 @@ import msgspec
 from packer.core.errors import UsageError
 from packer.core.records import DEFAULT_CODEBOOKS, CodecSpec
 from packer.models import pinned
-from packer.models.codec.config import MimiConfig, MossConfig
+from packer.models.codec.config import Config, Contract
 
 Half = Literal["encoder", "decoder"]
 T = TypeVar("T")
@@ -19,14 +19,12 @@ CONFIG = "config.json"
 INDEX = "model.safetensors.index.json"
 SINGLE_FILE = "model.safetensors"
 
-# Known ahead, so that a build can be planned, or served from the cache, without a download.
-_PINNED = {
-    "moss-v2": CodecSpec(
-        "moss-v2", "moss", "", 48_000, channels=2, frame_samples=3840, codebook_size=1024, codebooks=32
-    ),
-    "mimi": CodecSpec(
-        "mimi", "mimi", "", 24_000, channels=1, frame_samples=1920, codebook_size=2048, codebooks=32
-    ),
+# Each name also has its files in locks/models.json. With this, a build is planned without a download.
+PINNED_CODECS = {
+    "moss-v2": Contract("moss", 48_000, channels=2, frame_samples=3840, codebook_size=1024, codebooks=32),
+    "moss-v1": Contract("moss", 24_000, channels=1, frame_samples=1920, codebook_size=1024, codebooks=32),
+    "moss-nano": Contract("moss", 48_000, channels=2, frame_samples=3840, codebook_size=1024, codebooks=16),
+    "mimi": Contract("mimi", 24_000, channels=1, frame_samples=1920, codebook_size=2048, codebooks=32),
 }
 
 
@@ -35,7 +33,7 @@ class Checkpoint:
     """A folder, and the files in it that hold one half of the codec."""
 
     spec: CodecSpec
-    config: MossConfig | MimiConfig
+    config: Config
     half: Half
     folder: Path
     shards: list[str]
@@ -61,12 +59,14 @@ def describe(choice: str, codebooks: int | None = DEFAULT_CODEBOOKS) -> CodecSpe
 
 
 def _identify(choice: str) -> CodecSpec:
-    if choice in _PINNED:
+    if choice in PINNED_CODECS:
         return _pinned_spec(choice)
     folder = Path(choice)
     if not (folder / CONFIG).is_file():
         found = f"a folder without {CONFIG}" if folder.is_dir() else "neither a known codec nor a folder"
-        raise UsageError(f"--codec {choice} is {found}. Use {', '.join(_PINNED)} or a checkpoint folder.")
+        raise UsageError(
+            f"--codec {choice} is {found}. Use {', '.join(PINNED_CODECS)} or a checkpoint folder."
+        )
     config = _read_config(folder)
     files = [CONFIG, *([INDEX] if (folder / INDEX).is_file() else []), *_shards(folder)]
     present = [file for file in files if (folder / file).is_file()]
@@ -74,34 +74,23 @@ def _identify(choice: str) -> CodecSpec:
         hashes = dict(zip(present, pinned.weight_hashes(folder / file for file in present), strict=True))
     except OSError as error:
         raise UsageError(f"Could not read the checkpoint in {folder}: {error}") from error
-    for name in _PINNED:
-        # Half of a pinned checkpoint is still that codec: its lock vouches for the absent shards.
+    for name in PINNED_CODECS:
+        # A folder may hold only the encoder or the decoder. The lock has the hashes of the other shards.
         if hashes.items() <= _pinned_hashes(name).items():
             return _pinned_spec(name)
     _require(folder, files)
-    shape: tuple[int, int, int, int]  # channels, samples a frame, entries a codebook, codebooks
-    if isinstance(config, MimiConfig):
-        shape = (config.audio_channels, 2 * config.token_samples, config.codebook_size, config.num_quantizers)
-        return CodecSpec("custom", "mimi", _digest(hashes), config.sampling_rate, *shape)
-    quantizer = config.quantizer_kwargs
-    shape = (
-        config.number_channels,
-        config.downsample_rate,
-        quantizer.codebook_size,
-        quantizer.num_quantizers,
-    )
-    return CodecSpec("custom", "moss", _digest(hashes), config.sampling_rate, *shape)
+    return CodecSpec("custom", sha256=_digest(hashes), **config.contract._asdict())
 
 
-def read_config(choice: str) -> MossConfig | MimiConfig:
+def read_config(choice: str) -> Config:
     """Of a pinned name, only config.json is downloaded."""
-    return _read_config(pinned.fetch(choice, [CONFIG]) if choice in _PINNED else Path(choice))
+    return _read_config(pinned.fetch(choice, [CONFIG]) if choice in PINNED_CODECS else Path(choice))
 
 
 def locate(choice: str, half: Half, codebooks: int | None = DEFAULT_CODEBOOKS) -> Checkpoint:
     """Find one half of a codec, and download only the shards that hold it."""
     spec = describe(choice, codebooks)
-    if choice in _PINNED:
+    if choice in PINNED_CODECS:
         folder = pinned.fetch(choice, [file for file in _pinned_hashes(choice) if file in (CONFIG, INDEX)])
         shards = _shards(folder, half)
         pinned.fetch(choice, shards)
@@ -118,11 +107,12 @@ def _pinned_hashes(name: str) -> dict[str, str]:
 
 def _pinned_spec(name: str) -> CodecSpec:
     model = pinned.pinned_models()[name]
-    return msgspec.structs.replace(
-        _PINNED[name],
+    return CodecSpec(
+        name,
         sha256=_digest(_pinned_hashes(name)),
         repository=model.repository,
         revision=model.revision,
+        **PINNED_CODECS[name]._asdict(),
     )
 
 
@@ -151,8 +141,8 @@ def _require(folder: Path, files: list[str]) -> None:
         raise UsageError(f"The checkpoint in {folder} lacks {', '.join(missing)}. Copy or download it again.")
 
 
-def _read_config(folder: Path) -> MossConfig | MimiConfig:
-    return _read_json(folder / CONFIG, MossConfig | MimiConfig)  # type: ignore[arg-type]
+def _read_config(folder: Path) -> Config:
+    return _read_json(folder / CONFIG, Config)  # type: ignore[arg-type]
 
 
 def _read_json(path: Path, kind: type[T]) -> T:
@@ -160,6 +150,6 @@ def _read_json(path: Path, kind: type[T]) -> T:
         return msgspec.json.decode(path.read_bytes(), type=kind)
     except (OSError, ValueError, msgspec.DecodeError) as error:
         raise UsageError(
-            f"{path} is not that of a MOSS Audio Tokenizer v2 or Mimi checkpoint: {error}. "
+            f"{path} is not that of a MOSS Audio Tokenizer or Mimi checkpoint: {error}. "
             "Check the folder given to --codec."
         ) from error

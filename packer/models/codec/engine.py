@@ -17,17 +17,17 @@ from packer.core.records import CodecSpec, Codes, Samples, Waveform
 from packer.core.timebase import frame_count
 from packer.models.codec import mimi, moss
 from packer.models.codec.checkpoint import Checkpoint
-from packer.models.codec.config import MimiConfig, MossConfig
-from packer.models.codec.ops import triton_usable
-from packer.models.codec.ops.onednn import OneDnnOps
 from packer.models.codec.ops.plain import Ops
-from packer.models.codec.ops.probe import probe
+from packer.models.codec.ops.selection import fastest_ops, probe
 from packer.models.codec.streams import Step, Stream
 from packer.models.codec.transformer import Transformer
 from packer.models.codec.weights import Weights
 from packer.models.scheduling import scheduler
 
 T = TypeVar("T")
+
+# Each has `encoder` and `decoder`, which turn a config and weights into the steps of a network.
+_FAMILIES = {"moss": moss, "mimi": mimi}
 
 _CHUNK_FRAMES = 256  # of audio, read and sent to the device at a time
 _MEMORY_WAITS_S = (1, 5, 20)
@@ -83,7 +83,7 @@ class StreamEncoder:
         ordered, frames = [clips[index] for index in order], [lengths[index] for index in order]
         total_s = sum(clip.shape[0] for clip in clips) / spec.sample_rate
         reached = _progress(advance, total_s, sum(frames)) if advance else None
-        codes = _patiently(
+        codes = _retry_when_gpu_is_full(
             lambda: self.network.run(self.read(ordered), frames, (1, spec.codebooks), torch.int16, reached)
         )
         return [codes[place] for place in np.argsort(order)]
@@ -120,7 +120,9 @@ class StreamDecoder:
     def _decode_one_width(self, clips: Sequence[Codes]) -> list[Samples]:
         spec = self.network.spec
         frames, frame_shape = [len(codes) for codes in clips], (spec.frame_samples, spec.channels)
-        return _patiently(lambda: self.network.run(self.read(clips), frames, frame_shape, torch.float32))
+        return _retry_when_gpu_is_full(
+            lambda: self.network.run(self.read(clips), frames, frame_shape, torch.float32)
+        )
 
     def read(self, clips: Sequence[Codes]) -> Stream:
         return (self.network.ops.upload(torch.from_numpy(codes.astype(np.int64))) for codes in clips)
@@ -128,32 +130,15 @@ class StreamDecoder:
 
 def load(checkpoint: Checkpoint, placement: Placement) -> Network:
     ops = fastest_ops(checkpoint.config, placement)
-    return _patiently(lambda: build(checkpoint, ops, placement.threads))
-
-
-def fastest_ops(config: MossConfig | MimiConfig, placement: Placement) -> Ops:
-    device = torch.device(placement.device)
-    bf16 = placement.precision == "bf16" and isinstance(config, MossConfig)  # Mimi is always FP32
-    dtype = torch.bfloat16 if bf16 else torch.float32
-    if device.type == "cpu":
-        return (OneDnnOps if OneDnnOps.available(dtype) else Ops)(device, dtype)
-    torch.set_float32_matmul_precision("highest")  # the default, but some containers turn TF32 on
-    if bf16 and torch.version.cuda and torch.cuda.get_device_capability(device) >= (8, 0) and triton_usable():
-        from packer.models.codec.ops.fused import FusedOps
-
-        if isinstance(config, MossConfig) and FusedOps.fits(config):
-            return FusedOps(device, dtype)
-    return Ops(device, dtype)
+    return _retry_when_gpu_is_full(lambda: build(checkpoint, ops, placement.threads))
 
 
 def build(checkpoint: Checkpoint, ops: Ops, threads: int) -> Network:
-    config, encodes = checkpoint.config, checkpoint.half == "encoder"
-    weights, codebooks = Weights(checkpoint.folder, checkpoint.shards, ops.device), checkpoint.spec.codebooks
+    config, family = checkpoint.config, _FAMILIES[checkpoint.spec.family]
+    make_steps = family.encoder if checkpoint.half == "encoder" else family.decoder
+    weights = Weights(checkpoint.folder, checkpoint.shards, ops.device)
     with scheduler(ops.device, threads) as schedule:
-        if isinstance(config, MossConfig):
-            steps = (moss.encoder if encodes else moss.decoder)(config, codebooks, weights, ops, schedule)
-        else:
-            steps = (mimi.encoder if encodes else mimi.decoder)(config, codebooks, weights, ops, schedule)
+        steps = make_steps(config, checkpoint.spec.codebooks, weights, ops, schedule)
         if type(ops) is not Ops:
             for attention in dict.fromkeys(step.attention for step in steps if isinstance(step, Transformer)):
                 probe(ops, attention)
@@ -192,10 +177,8 @@ def _padded_pieces(clips: Sequence[Waveform], frame_samples: int) -> Iterator[li
         yield pieces
 
 
-def _patiently(work: Callable[[], T]) -> T:
-    """Do the work again if the GPU is full. One tile is in flight and its shape is fixed, so we cannot ask
-    for less; but whatever else holds the memory may let go of it.
-    """
+def _retry_when_gpu_is_full(work: Callable[[], T]) -> T:
+    """Tiles have a fixed size, so a smaller batch would not help. Another program may free its memory."""
     waits = iter(_MEMORY_WAITS_S)
     while True:
         try:

@@ -1,4 +1,4 @@
-"""MOSS Audio Tokenizer v2: transformer stages between patches, and a residual quantizer."""
+"""MOSS Audio Tokenizer v1, v2 and Nano: transformer stages between patches, and a residual quantizer."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -15,13 +15,20 @@ from packer.models.codec.transformer import Layer, Transformer, fold_layer
 from packer.models.codec.weights import Weights
 from packer.models.scheduling import Scheduler
 
+_V1_NAMES = {
+    "self_attn.in_proj.weight": "self_attn.in_projs.0.weight",
+    "self_attn.out_proj.weight": "self_attn.out_projs.0.weight",
+    "ffn.0.weight": "linear1.weight",
+    "ffn.2.weight": "linear2.weight",
+}
+
 
 def encoder(
     config: MossConfig, codebooks: int, weights: Weights, ops: Ops, schedule: Scheduler
 ) -> list[Step]:
     """[samples, channels] to [frames, codebooks]."""
     steps: list[Step] = [Reshape(features=1)]  # interleaves the channels
-    tokens = config.downsample_rate * config.number_channels  # a frame
+    tokens = config.downsample_rate * config.channels  # in a frame
     for index, module in enumerate(config.encoder_kwargs):
         if isinstance(module, PatchConfig):
             steps.append(Patch(module.patch_size))
@@ -38,14 +45,14 @@ def decoder(
     """[frames, up to `codebooks`] to [samples, channels]."""
     quantizer = Quantizer(config.quantizer_kwargs, codebooks, weights)
     steps: list[Step] = [Framewise(quantizer.decode, ops.tile_rows(config.quantizer_kwargs.output_dim))]
-    tokens = 1  # a frame
+    tokens = 1  # in a frame
     for index, module in enumerate(config.decoder_kwargs):
         if isinstance(module, PatchConfig):
             steps.append(Unpatch(module.patch_size))
             tokens *= module.patch_size
         else:
             steps.append(_stage(f"decoder.{index}", module, tokens, config, weights, ops, schedule))
-    return [*steps, Reshape(features=config.number_channels)]
+    return [*steps, Reshape(features=config.channels)]
 
 
 @dataclass(frozen=True)
@@ -86,22 +93,24 @@ class Quantizer:
         width, narrow = config.rvq_dim, config.codebook_dim
         self._input = _affine(weights, "quantizer.input_proj", width, config.input_dim)
         self._output = _affine(weights, "quantizer.output_proj", config.output_dim, width)
-        self._probes: list[tuple[Tensor, Tensor]] = []
+        self._narrowings: list[tuple[Tensor, Tensor]] = []
         self._directions: list[Tensor] = []  # [size, narrow], of unit length
         self._entries: list[Tensor] = []  # [size, width]: what each code stands for
         for index in range(codebooks):
             name = f"quantizer.quantizers.{index}"
             codebook = weights(f"{name}.codebook.weight", config.codebook_size, narrow)
-            self._probes.append(_affine(weights, f"{name}.in_proj", narrow, width))
+            self._narrowings.append(_affine(weights, f"{name}.in_proj", narrow, width))
             self._directions.append(F.normalize(codebook))
             self._entries.append(F.linear(codebook, *_affine(weights, f"{name}.out_proj", width, narrow)))
 
     def encode(self, latents: Tensor) -> Tensor:
         residual = F.linear(latents.float(), *self._input)
         codes = []
-        for probe, directions, entries in zip(self._probes, self._directions, self._entries, strict=True):
-            # A probe's own length scales all its cosines alike, so it need not be normalised.
-            codes.append(F.linear(F.linear(residual, *probe), directions).argmax(dim=1))
+        for narrowing, directions, entries in zip(
+            self._narrowings, self._directions, self._entries, strict=True
+        ):
+            # The residual's length does not change which cosine is largest, so it is not normalised.
+            codes.append(F.linear(F.linear(residual, *narrowing), directions).argmax(dim=1))
             residual -= F.embedding(codes[-1], entries)
         return torch.stack(codes, dim=1)
 
@@ -130,12 +139,13 @@ def _stage(
 ) -> Transformer:
     width, hidden = stage.d_model, stage.dim_feedforward
     tokens_per_s = tokens_per_frame * config.sampling_rate / config.downsample_rate
-    window = max(1, round(tokens_per_s * stage.context_duration))
+    window = max(1, (int if config.is_v1 else round)(tokens_per_s * config.context_s(stage)))
     attention = Attention(stage.num_heads, width // stage.num_heads, window, stage.max_period)
     weights.expect_layers(f"{name}.transformer.layers", stage.num_layers)
 
     def layer(index: int) -> Layer:
         def read(tensor: str, *shape: int) -> Tensor:
+            tensor = _V1_NAMES.get(tensor, tensor) if config.is_v1 else tensor
             return weights(f"{name}.transformer.layers.{index}.{tensor}", *shape)
 
         return fold_layer(
@@ -152,11 +162,16 @@ def _stage(
             ffn_out=read("ffn.2.weight", width, hidden),
         )
 
+    def projection(side: str, outputs: int, inputs: int) -> Tensor | None:
+        if config.is_v1 and outputs == inputs:
+            return None
+        return ops.pack(weights(f"{name}.{side}_proj.weight", outputs, inputs))
+
     return Transformer(
         ops,
         attention,
         tokens_per_frame,
         layers=list(schedule(partial(layer, index) for index in range(stage.num_layers))),
-        input_proj=ops.pack(weights(f"{name}.input_proj.weight", width, stage.input_dimension)),
-        output_proj=ops.pack(weights(f"{name}.output_proj.weight", stage.output_dimension, width)),
+        input_proj=projection("input", width, stage.input_dimension),
+        output_proj=projection("output", stage.output_dimension, width),
     )

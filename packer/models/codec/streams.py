@@ -1,16 +1,22 @@
-"""Networks as chains of steps over a stream of rows.
+"""How clips flow through a network: as a stream of rows, which each step cuts into tiles of one shape.
 
 A stream holds every clip of a call, end to end, in chunks of any length. Each step pulls what it needs
 from the one before it, so only a few chunks exist at a time however long the clips are.
+
+Libraries choose kernels, and with them the order of each sum, by shape. So every matmul sees the same
+number of rows, and attention sees blocks that are counted from the start of their clip. A token's
+arithmetic is then the same whatever surrounds its clip.
 """
 
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
 from functools import partial
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
+import numpy as np
 import torch
 import torch.nn.functional as F
+from numpy.typing import NDArray
 from torch import Tensor
 
 from packer.models.scheduling import Scheduler
@@ -90,3 +96,67 @@ class Piecewise:
         for layer in self.layers:
             y = layer(y)
         return y[-(len(y) * len(x) // len(whole)) :]
+
+
+class Stretch(NamedTuple):
+    """Part of one clip, or several whole clips of one length, side by side in a tile."""
+
+    row: int  # where it starts in the tile
+    position: int  # tokens of the clip that came before
+    length: int  # tokens of each clip
+    clips: int = 1
+
+
+class Block(NamedTuple):
+    """Queries that attend together."""
+
+    offset: int  # from the start of the stretch
+    queries: int
+    past: int  # keys in view before the first query
+
+
+@dataclass
+class Tile:
+    """A fixed number of rows, filled with the tokens of consecutive clips."""
+
+    rows: int
+    used: int = 0  # the rest is padding
+    stretches: list[Stretch] = field(default_factory=list)
+
+    def add(self, position: int, length: int) -> None:
+        last = self.stretches[-1] if self.stretches else None
+        if last and last.position == position == 0 and last.length == length:
+            self.stretches[-1] = last._replace(clips=last.clips + 1)
+        else:
+            self.stretches.append(Stretch(self.used, position, length))
+        self.used += length
+
+    def positions(self) -> NDArray[np.float32]:
+        """[rows]: each token's place in its clip."""
+        positions = np.zeros(self.rows, np.float32)
+        for row, position, length, clips in self.stretches:
+            positions[row : row + clips * length].reshape(clips, length)[:] = np.arange(length) + position
+        return positions
+
+
+def cut_into_tiles(lengths: Iterable[int], rows: int, block: int) -> Iterator[Tile]:
+    """Fill tiles with clips of these many tokens. A clip is cut only at a multiple of `block`."""
+    tile = Tile(rows)
+    for length in lengths:
+        position = 0
+        while position < length:
+            room, left = rows - tile.used, length - position
+            taken = left if left <= room else room - room % block
+            if taken:
+                tile.add(position, taken)
+                position += taken
+            else:
+                yield tile
+                tile = Tile(rows)
+    if tile.used:
+        yield tile
+
+
+def cut_into_blocks(stretch: Stretch, block: int, window: int) -> Iterator[Block]:
+    for offset in range(0, stretch.length, block):
+        yield Block(offset, min(block, stretch.length - offset), min(window, stretch.position + offset))

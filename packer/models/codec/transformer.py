@@ -1,4 +1,4 @@
-"""The causal, windowed transformer of which both codecs are made. Devices differ only in their `Ops`."""
+"""The causal, windowed transformer that every codec is made of. Devices differ only in their `Ops`."""
 
 import math
 from collections.abc import Callable, Iterator, Sequence
@@ -9,8 +9,7 @@ from functools import partial
 from torch import Tensor
 
 from packer.models.codec.ops.plain import Attention, Norm, Ops
-from packer.models.codec.streams import Reader, Stream, padded
-from packer.models.codec.tiling import Tile, cut_into_tiles
+from packer.models.codec.streams import Reader, Stream, Tile, cut_into_tiles, padded
 from packer.models.scheduling import Scheduler
 
 # For each layer, the keys and values that end a tile. They are handed on as soon as that layer has them,
@@ -69,7 +68,7 @@ class Transformer:
         before = None
         for tile in cut_into_tiles(lengths, self.ops.tile_rows(self.attention.width), self.ops.block):
             after: Carry = [Future() for _ in self.layers]
-            continues = tile.runs[0].position > 0
+            continues = tile.stretches[0].position > 0
             yield partial(self._run, reader.take(tile.used), tile, before if continues else None, after)
             before = after
 
@@ -78,7 +77,7 @@ class Transformer:
             return self.forward(x, tile, before, after)
         except BaseException:
             for pending in after:
-                pending.cancel()  # or the next tile would wait for ever
+                pending.cancel()  # the next tile waits for these, and must fail too
             raise
 
 

@@ -22,7 +22,10 @@ class Weights:
                 self._files |= dict.fromkeys(file.keys(), self._folder / shard)
 
     def __call__(self, name: str, *shape: int) -> Tensor:
-        """The tensor of this name and shape, in FP32 on the device. It may map the file: keep a copy."""
+        """The tensor of this name and shape, in FP32 on the device.
+
+        A matrix may still be mapped from the file, so the caller must copy it, as `Ops.pack` does.
+        """
         if name not in self._files:
             raise self._mismatch(f"it has no tensor {name}")
         # Opened anew each time: the pages of a mapped file count as our memory until it is closed.

@@ -7,8 +7,8 @@ from packer.models.codec import engine
 from packer.models.codec.checkpoint import locate
 from packer.models.codec.ops.fused import FusedOps
 from packer.models.codec.ops.plain import Attention
-from packer.models.codec.ops.probe import probe
-from packer.models.codec.tiling import Tile
+from packer.models.codec.ops.selection import probe
+from packer.models.codec.streams import Tile
 from tests.models.codec.support import CLIPS, EXPECTED, TINY
 
 CPU = torch.device("cpu")

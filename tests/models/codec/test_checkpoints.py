@@ -100,7 +100,9 @@ def test_impossible_codes_are_refused(codes, message):
 
 
 def test_an_unknown_name_or_an_empty_folder(tmp_path):
-    with pytest.raises(UsageError, match=r"neither a known codec nor a folder\. Use moss-v2, mimi"):
+    with pytest.raises(
+        UsageError, match=r"neither a known codec nor a folder\. Use moss-v2, moss-v1, moss-nano, mimi"
+    ):
         codec.describe("moss")
     with pytest.raises(UsageError, match=r"without config\.json"):
         codec.describe(str(tmp_path))

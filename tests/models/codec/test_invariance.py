@@ -16,7 +16,7 @@ from packer.models import codec
 from packer.models.codec import engine
 from packer.models.codec.checkpoint import locate
 from packer.models.codec.ops.plain import Ops
-from packer.models.codec.tiling import cut_into_tiles
+from packer.models.codec.streams import cut_into_tiles
 from tests.models.codec.support import BF16, CLIPS, EXPECTED, FP32, TINY, noise, relative_error
 
 
@@ -115,7 +115,7 @@ def test_tiles_hold_every_token_once_and_cut_only_between_blocks(lengths, shape)
     tiles = list(cut_into_tiles(lengths, rows, block))
     positions = [position for tile in tiles for position in tile.positions()[: tile.used]]
     assert positions == [position for length in lengths for position in range(length)]
-    assert all(run.position % block == 0 for tile in tiles for run in tile.runs)
+    assert all(run.position % block == 0 for tile in tiles for run in tile.stretches)
     assert all(rows - block < tile.used <= rows for tile in tiles[:-1])
 
 
@@ -125,7 +125,7 @@ def failing(encoder, monkeypatch, error, times):
     lay_out = ops.lay_out
 
     def flaky(tile, attention):
-        if tile.runs[0].position == 3 * tile.rows and next(calls) < times:
+        if tile.stretches[0].position == 3 * tile.rows and next(calls) < times:
             raise error
         return lay_out(tile, attention)
 

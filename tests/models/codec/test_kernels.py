@@ -13,7 +13,7 @@ from packer.core.hardware import Placement
 from packer.models import codec
 from packer.models.codec.ops.onednn import OneDnnOps
 from packer.models.codec.ops.plain import Attention, Ops, window_mask
-from packer.models.codec.ops.probe import probe
+from packer.models.codec.ops.selection import probe
 from tests.models.codec.support import TINY
 from tests.support import ROOT, unavailable
 
@@ -44,7 +44,7 @@ def test_kernels_compile_as_they_are_launched(triton, capability, monkeypatch):
     from triton.runtime.jit import JITFunction, mangle_type
 
     from packer.models.codec.ops.fused import FusedOps
-    from packer.models.codec.ops.probe import _exercise
+    from packer.models.codec.ops.selection import _exercise
 
     compiled = {}
 

@@ -1,4 +1,4 @@
-"""Our MOSS against what upstream's code computes on the tiny checkpoint."""
+"""Our MOSS against what upstream's code computes on small random checkpoints."""
 
 import hashlib
 import json
@@ -9,6 +9,7 @@ import msgspec
 import numpy as np
 import pytest
 import torch
+from safetensors.numpy import load_file
 
 from packer.core.hardware import Placement
 from packer.models import codec
@@ -17,8 +18,9 @@ from packer.models.codec.checkpoint import locate
 from packer.models.codec.config import MossConfig
 from packer.models.codec.ops.plain import Ops
 from packer.models.codec.transformer import Transformer
-from scripts.random_checkpoint import architecture, tensor_shapes
+from scripts.random_checkpoint import architecture, tensor_shapes, write_checkpoint
 from tests.models.codec.support import CLIPS, EXPECTED, FP32, TINY, assert_codes_match, relative_error
+from tests.support import DATA
 
 
 class SmallTiles(Ops):
@@ -88,31 +90,69 @@ def test_bf16_is_as_close_as_upstreams(device):
     assert 1e-3 < relative_error(np.concatenate(latents), exact) < 1.1 * upstream_error
 
 
-def test_the_full_size_architecture_has_the_published_tensors():
-    shapes = tensor_shapes(architecture())
-    lines = [f"{name}|F32|{'x'.join(map(str, shapes[name]))}" for name in sorted(shapes)]
-    fingerprint = hashlib.sha256("\n".join(lines).encode()).hexdigest()
-    assert fingerprint == "c9548ffba0bcc696522eb2fe1a433010bebac20f832d7ca81926ba2a371c121d"
-    assert sum(map(math.prod, shapes.values())) == 2_123_701_248
+@pytest.fixture(scope="module", params=["moss-v1", "moss-nano"])
+def sibling(request, tmp_path_factory):
+    """A narrow checkpoint with the real patches and windows, and upstream's results on it."""
+    folder = tmp_path_factory.mktemp(request.param) / "checkpoint"
+    write_checkpoint(folder, architecture(request.param, max_layers=2, narrowing=16), sharpness=3)
+    return str(folder), load_file(DATA / f"parity/expected/{request.param}.safetensors")
+
+
+def test_v1_and_nano(sibling, device):
+    folder, expected = sibling
+    spec, placement = codec.describe(folder), Placement(device, "fp32", 2)
+    mono = CLIPS["mono_25s"][: 11 * spec.sample_rate + 1]  # longer than every window
+    clip = np.hstack([mono, mono[::-1]][: spec.channels])
+    encoder = codec.load_encoder(folder, placement, codebooks=None)
+    np.testing.assert_allclose(encoder.latents([clip])[0], expected["latents"], rtol=0, atol=2e-5)
+    assert_codes_match(encoder.encode([clip[:5000], clip])[1], expected)
+    [audio] = codec.load_decoder(folder, placement).decode([expected["codes"]])
+    np.testing.assert_allclose(audio[::97], expected["audio_every_97"], rtol=0, atol=2e-4)
+
+
+@pytest.mark.parametrize(
+    ("name", "parameters", "fingerprint"),
+    [
+        ("moss-v2", 2_123_701_248, "c9548ffba0bcc696522eb2fe1a433010bebac20f832d7ca81926ba2a371c121d"),
+        ("moss-v1", 1_774_566_400, "7133d25edd0d529bb3d0c78eedd7c5c2278e9a6b663881e1bfce90df7a8da6db"),
+        ("moss-nano", 21_969_664, "0c4feb590de881406369032416c7fad87044df1f39171f06a6882eff62d1a752"),
+    ],
+)
+def test_the_full_size_architecture_has_the_published_tensors(name, parameters, fingerprint):
+    shapes = tensor_shapes(architecture(name))
+    lines = [f"{tensor}|F32|{'x'.join(map(str, shapes[tensor]))}" for tensor in sorted(shapes)]
+    assert hashlib.sha256("\n".join(lines).encode()).hexdigest() == fingerprint
+    assert sum(map(math.prod, shapes.values())) == parameters
+    assert msgspec.convert(architecture(name), MossConfig).contract == codec.PINNED_CODECS[name]
 
 
 @pytest.mark.parametrize("half", ["encoder", "decoder"])
-def test_the_loader_reads_the_published_tensors_of_its_half(half):
-    shapes, read = tensor_shapes(architecture()), {}
+@pytest.mark.parametrize(
+    ("name", "windows"),
+    [
+        ("moss-v2", [400, 400, 400, 400, 250, 125]),
+        ("moss-v1", [1000, 500, 250, 125]),
+        ("moss-nano", [1600, 1200, 800, 500]),
+    ],
+)
+def test_the_loader_reads_the_published_tensors_of_its_half(name, windows, half):
+    shapes, read = tensor_shapes(architecture(name, max_layers=2)), {}
 
-    def weights(name, *shape):
-        read[name] = shape
+    def weights(tensor, *shape):
+        read[tensor] = shape
         return torch.empty(shape, device="meta")
 
     weights.expect_layers = lambda prefix, count: None
-    config, ops = msgspec.convert(architecture(), MossConfig), Ops(torch.device("meta"), torch.bfloat16)
-    steps = getattr(engine.moss, half)(config, weights, ops, lambda jobs: (job() for job in jobs))
+    config = msgspec.convert(architecture(name, max_layers=2), MossConfig)
+    ops = Ops(torch.device("meta"), torch.bfloat16)
+    steps = getattr(engine.moss, half)(config, 16, weights, ops, lambda jobs: (job() for job in jobs))
     assert read.items() <= shapes.items()
-    assert {name for name in read if "quantizer" not in name} == {name for name in shapes if half in name}
-    windows = [step.attention.window for step in steps if isinstance(step, Transformer)]
-    assert windows == [400, 400, 400, 400, 250, 125][:: 1 if half == "encoder" else -1]
+    assert {tensor for tensor in read if "quantizer" not in tensor} == {t for t in shapes if half in t}
+    found = [step.attention.window for step in steps if isinstance(step, Transformer)]
+    assert found == windows[:: 1 if half == "encoder" else -1]
 
 
 def test_the_full_size_architecture_is_the_published_config(external_data):
     published = json.loads((external_data / "parity/config.v2.json").read_text())
+    del published["causal_transformer_context_duration"]  # every stage has its own
     assert msgspec.convert(published, MossConfig) == msgspec.convert(architecture(), MossConfig)

@@ -10,7 +10,7 @@ from torch import Tensor
 from packer.models.codec.config import MossConfig, StageConfig
 from packer.models.codec.ops import kernels
 from packer.models.codec.ops.plain import NORM_EPSILON, Attention, Layout, Norm, Ops
-from packer.models.codec.tiling import Tile, cut_into_blocks
+from packer.models.codec.streams import Tile, cut_into_blocks
 
 # Small enough for two programs on a multiprocessor, so that one's epilogue overlaps the other's matmul.
 _SQUARE, _STEP = 128, 64
@@ -40,10 +40,10 @@ class FusedOps(Ops):
 
     def lay_out(self, tile: Tile, attention: Attention) -> BlockLayout:
         blocks = [
-            (run.row + clip * run.length + offset, queries, past)
-            for run in tile.runs
-            for offset, queries, past in cut_into_blocks(run, self.block, attention.window)
-            for clip in range(run.clips)
+            (stretch.row + clip * stretch.length + offset, queries, past)
+            for stretch in tile.stretches
+            for offset, queries, past in cut_into_blocks(stretch, self.block, attention.window)
+            for clip in range(stretch.clips)
         ]
         rotation = super().lay_out(tile, attention).rotation
         return BlockLayout(tile, attention, rotation, self.upload(torch.tensor(blocks, dtype=torch.int32)))

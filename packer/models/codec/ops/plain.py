@@ -9,7 +9,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from packer.models.codec.tiling import Tile, cut_into_blocks
+from packer.models.codec.streams import Tile, cut_into_blocks
 
 NORM_EPSILON = 1e-5
 
@@ -108,13 +108,13 @@ class Ops:
         tile, attention = layout.tile, layout.attention
         out = qkv.new_empty(tile.rows, attention.heads, attention.head_size)
         out[tile.used :] = 0
-        for run in tile.runs:
-            history = min(attention.window, run.position)
-            first, rows = attention.window + run.row, run.clips * run.length
-            span = qkv[first - history : first + rows].unflatten(0, (run.clips, -1))
+        for stretch in tile.stretches:
+            history = min(attention.window, stretch.position)
+            first, rows = attention.window + stretch.row, stretch.clips * stretch.length
+            span = qkv[first - history : first + rows].unflatten(0, (stretch.clips, -1))
             q, k, v = span.permute(2, 0, 3, 1, 4)
-            result = out[run.row : run.row + rows].unflatten(0, (run.clips, -1)).transpose(1, 2)
-            for offset, queries, past in cut_into_blocks(run, self.block, attention.window):
+            result = out[stretch.row : stretch.row + rows].unflatten(0, (stretch.clips, -1)).transpose(1, 2)
+            for offset, queries, past in cut_into_blocks(stretch, self.block, attention.window):
                 start, end = history + offset, history + offset + queries
                 keys = slice(start - past, end)
                 mask = window_mask(queries, past, attention.window, self.dtype, self.device)

@@ -1,4 +1,4 @@
-"""A check of fast primitives against the plain ones, on this very device, before any clip depends on them."""
+"""Choosing the fastest primitives for a device, and checking them there against the plain ones."""
 
 from collections.abc import Iterator
 
@@ -6,12 +6,31 @@ import torch
 from torch import Tensor
 
 from packer.core.errors import UsageError
+from packer.core.hardware import Placement
+from packer.models.codec.config import Config, MossConfig
+from packer.models.codec.ops import triton_usable
+from packer.models.codec.ops.onednn import OneDnnOps
 from packer.models.codec.ops.plain import Attention, Norm, Ops
-from packer.models.codec.tiling import Tile
+from packer.models.codec.streams import Tile
 
 # Relative RMS. Rounding to BF16 stays under 0.005; a window of 400 keys that is off by one gives over 0.02.
 _TOLERANCE = 0.01
 _ADVICE = "Try another --precision, --device or build of PyTorch, and please report this."
+
+
+def fastest_ops(config: Config, placement: Placement) -> Ops:
+    device = torch.device(placement.device)
+    bf16 = placement.precision == "bf16" and config.runs_in_bf16
+    dtype = torch.bfloat16 if bf16 else torch.float32
+    if device.type == "cpu":
+        return (OneDnnOps if OneDnnOps.available(dtype) else Ops)(device, dtype)
+    torch.set_float32_matmul_precision("highest")  # the default, but some containers turn TF32 on
+    if bf16 and torch.version.cuda and torch.cuda.get_device_capability(device) >= (8, 0) and triton_usable():
+        from packer.models.codec.ops.fused import FusedOps
+
+        if isinstance(config, MossConfig) and FusedOps.fits(config):
+            return FusedOps(device, dtype)
+    return Ops(device, dtype)
 
 
 def probe(ops: Ops, attention: Attention) -> None:
