@@ -1,11 +1,12 @@
 """Bounds on input, well above real use. Anything past one is refused in bounded memory."""
 
 MAX_CLIP_S = 4 * 3600
+MAX_RECORDING_S = 24 * 3600  # one that is cut, or of which clips are spans
 MAX_AUDIO_BYTES = 4 << 30
 MAX_RECORD_BYTES = 64 << 20  # one manifest row or annotation record
 MAX_JSON_FILE_BYTES = 1 << 30  # a JSON list is read whole; JSON Lines have no limit
 MAX_SIDECAR_BYTES = 256 << 20  # unpacked
-MAX_NESTING = 64  # levels of JSON in one record
 MAX_ID_CHARS = 4096
 
 LONG_CLIP_S = 120  # longer clips are packed, but flagged as too long to train on
+MAX_NESTING = 64

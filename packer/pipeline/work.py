@@ -31,7 +31,7 @@ _decode_outcome = msgspec.msgpack.Decoder(Outcome).decode
 def check_hashes(clips: list[Clip], cache: Cache) -> tuple[list[Clip], set[str], list[Rejection]]:
     """Clips not known to differ from their declared hash, the ids of those never read, and the others."""
     kept, unchecked, rejections = [], set(), []
-    for clip, digest in zip(clips, cache.read(hash_key(clip.audio) for clip in clips), strict=True):
+    for clip, digest in zip(clips, cache.read([hash_key(clip.audio) for clip in clips]), strict=True):
         if digest is None:
             unchecked.add(clip.id)
         if digest and (fault := mismatch(clip.sha256, digest)):

@@ -36,7 +36,7 @@ class Corpus:
 
     def notes(self, clip: Clip) -> Notes:
         """Raises ClipError if its annotation records contradict each other."""
-        return merged_notes([value for value in self.cache.read(map(notes_key, clip.records)) if value])
+        return merged_notes([value for value in self.cache.read(list(map(notes_key, clip.records))) if value])
 
     def columns(self, clip: Clip) -> dict[str, Any]:
         """The clip's own record, with every column but the paths."""

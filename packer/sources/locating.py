@@ -34,7 +34,7 @@ def find_files(heads: list[Head], audio_folder: Path | None, mapper: Mapper) -> 
 def hash_audio(heads: list[Head], cache: Cache, mapper: Mapper) -> None:
     """Give each head that has audio and no declared hash its SHA-256, or a fault."""
     wanted = [(head, head.audio) for head in heads if head.audio and not head.sha256 and not head.fault]
-    for (head, _), known in zip(wanted, cache.read(hash_key(audio) for _, audio in wanted), strict=True):
+    for (head, _), known in zip(wanted, cache.read([hash_key(audio) for _, audio in wanted]), strict=True):
         head.sha256 = known.hex() if known else None
     wanted = [(head, audio) for head, audio in wanted if not head.sha256]
     tasks = batched((audio for _, audio in wanted), _HASH_BATCH, lambda audio: audio.size, _HASH_BATCH_BYTES)

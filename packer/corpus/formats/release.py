@@ -1,0 +1,74 @@
+"""A release as an input. It holds no audio, so that is found by hash where it is needed."""
+
+import re
+from collections.abc import Iterator
+from functools import lru_cache
+from pathlib import Path
+
+import msgspec
+from msgspec.structs import replace
+
+from packer.core.processes import batched
+from packer.corpus.records import Home, parse_record
+from packer.corpus.rows import Listing, Row, Section, merge_notes
+from packer.release import Release
+from packer.release.folder import is_release
+from packer.release.format import SidecarHead
+
+_SECTION_CLIPS = 8192
+_SECTION_BYTES = 16 << 20  # of compressed sidecars
+_FACTS = ("id", "language", "scenario", "subset", "split", "voice", "start", "end")
+
+
+class _Sidecar(SidecarHead, kw_only=True):
+    source: msgspec.Raw
+    annotations: list[msgspec.Raw]
+
+
+class _Clips(Section, frozen=True):
+    path: str
+    index_sha256: str
+    positions: list[int]
+
+    def rows(self, opened: list[Path]) -> Iterator[Row]:
+        release = _opened(self.path, self.index_sha256)
+        for position in self.positions:
+            example, sidecar = release[position], release.sidecar(position, _Sidecar)
+            origin = f"{release.path.name}, clip {example.id!r}"
+            row, *annotations = (
+                parse_record(bytes(text), origin, Home("", ""), [])
+                for text in (sidecar.source, *sidecar.annotations)
+            )
+            for name in _FACTS:
+                setattr(row, name, getattr(example, name, None))
+            row.sha256 = example.audio_sha256
+            notes = merge_notes(row.notes, (annotation.notes for annotation in annotations))
+            row.notes = replace(notes, words=sidecar.words, events=sidecar.events)
+            for annotation in annotations:
+                row.cells = annotation.cells | row.cells
+                row.measurements = annotation.measurements | row.measurements
+            row.measurements |= sidecar.measurements
+            yield row
+
+
+def sections(listing: Listing) -> Iterator[Section]:
+    """A release has no order of its own, so its clips come by id."""
+    if not is_release(listing.path):
+        return
+    listing.files = []
+    release = Release(listing.path)
+    ids, sizes = release.index(["id", "sidecar_size"]).to_pydict().values()
+    positions = sorted(range(len(ids)), key=lambda position: _natural(ids[position]))
+    for batch in batched(positions, _SECTION_CLIPS, sizes.__getitem__, _SECTION_BYTES):
+        yield _Clips(str(release.path), release.index_sha256, batch)
+
+
+@lru_cache(1)
+def _opened(path: str, index_sha256: str) -> Release:
+    """The hash is an argument so that a release that was rebuilt is opened again."""
+    return Release(Path(path))
+
+
+def _natural(text: str) -> list[str | tuple[int, str]]:
+    """A key that puts take 2 before take 10."""
+    return [(len(part), part) if n % 2 else part for n, part in enumerate(re.split(r"0*([0-9]+)", text))]

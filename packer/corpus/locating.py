@@ -1,0 +1,121 @@
+"""Finding the audio files that rows name, and hashing each at most once."""
+
+import os
+import unicodedata
+from collections.abc import Iterator
+from functools import lru_cache, partial
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from packer.audio.recordings import AudioRef
+from packer.core.arrays import Rows, chunks, group_rows, keys_of, replaced, rows_where, to_binary, to_numpy
+from packer.core.cache import Cache, Key, Keys, write_pack
+from packer.core.errors import ClipError
+from packer.core.files import file_stamp
+from packer.core.processes import Mapper, batched
+from packer.core.progress import progress
+from packer.corpus.table import LOCATION, recordings_of
+
+Cells = dict[str, pa.Array]  # the columns of a table that is being made
+Faults = dict[int, str]  # by row
+
+_HASH_FILES, _HASH_BYTES = 4096, 256 << 20  # in one task
+_SHA256 = np.dtype("V32")
+
+
+def hash_keys(table: pa.Table) -> Keys:
+    """Under these the cache remembers the SHA-256 that a file had while it had this stamp."""
+    return keys_of("sha256", *(table[name] for name in (*LOCATION, "stamp")))
+
+
+def remembered_hashes(keys: Keys, cache: Cache) -> pa.Array:
+    """Null where the file has not been hashed since it last changed."""
+    digests, known = np.zeros(len(keys), _SHA256), cache.holds(keys)
+    stored = cache.read(keys[rows := np.flatnonzero(known)])
+    for part in chunks(len(rows)):
+        found = (value or bytes(32) for _, value in zip(rows[part], stored, strict=False))
+        digests[rows[part]] = np.frombuffer(b"".join(found), _SHA256)
+    return pc.if_else(known, to_binary(digests), None)
+
+
+def find_files(cells: Cells, audio_folder: Path | None, mapper: Mapper) -> None:
+    """Give a size and a stamp to each row that names a file. They stay null if there is no such file."""
+    rows = rows_where(pc.and_(cells["name"].is_valid(), cells["size"].is_null()))
+    if not len(rows):
+        return
+    sizes, stamps = (to_numpy(cells[name].fill_null(-1)).copy() for name in ("size", "stamp"))
+    moved: dict[int, tuple[str, str]] = {}
+    parts = list(chunks(len(rows)))
+    tasks = ([to_numpy(cells[name].take(rows[part])).tolist() for name in LOCATION[:2]] for part in parts)
+    find = partial(_find_batch, str(audio_folder.resolve()) if audio_folder else None)
+    for part, (found, elsewhere) in zip(parts, mapper(find, tasks), strict=True):
+        sizes[rows[part]], stamps[rows[part]] = found.T
+        moved |= {int(rows[part][position]): place for position, place in elsewhere.items()}
+    cells["size"], cells["stamp"] = pa.array(sizes, mask=sizes < 0), pa.array(stamps, mask=sizes < 0)
+    for name, values in zip(LOCATION[:2], zip(*moved.values(), strict=True), strict=False):
+        cells[name] = replaced(cells[name], np.array(list(moved)), values)
+
+
+def hash_files(cells: Cells, faults: Faults, cache: Cache, mapper: Mapper) -> None:
+    """Give each row that has audio and no declared hash its SHA-256, or a fault."""
+    rows = rows_where(pc.and_(cells["size"].is_valid(), cells["sha256"].is_null()))
+    rows = rows[~np.isin(rows, list(faults))]
+    if not len(rows):
+        return
+    table = pa.table({name: cells[name] for name in (*LOCATION, "stamp")})
+    keys = hash_keys(table)[rows]
+    files, firsts = group_rows(keys)  # the spans of a recording share a file
+    keys = keys[firsts]
+    remembered = remembered_hashes(keys, cache)
+    digests, unknown = to_numpy(remembered).copy(), rows_where(remembered.is_null())
+    del remembered
+
+    def tasks(files: Rows) -> Iterator[tuple[Key, AudioRef | None]]:
+        return zip(keys[files].tolist(), recordings_of(table.take(rows[firsts[files]])), strict=True)
+
+    unhashed = ((key, audio) for part in chunks(len(unknown)) for key, audio in tasks(unknown[part]) if audio)
+    batches = batched(unhashed, _HASH_FILES, lambda task: task[1].size, _HASH_BYTES)
+    results = (result for batch in mapper(partial(_hash_batch, cache.folder), batches) for result in batch)
+    unreadable = {}
+    with progress("Hashing audio", len(unknown), "files") as advance:
+        for file, result in zip(unknown, results, strict=True):
+            if isinstance(result, str):
+                unreadable[int(file)] = result
+            else:
+                digests[file] = result
+            advance(1)
+    failed = np.isin(files, list(unreadable))
+    faults |= {int(row): unreadable[file] for row, file in zip(rows[failed], files[failed], strict=True)}
+    cells["sha256"] = replaced(cells["sha256"], rows[~failed], to_binary(digests[files[~failed]]))
+
+
+def _hash_batch(folder: Path, batch: list[tuple[Key, AudioRef]]) -> list[bytes | str]:
+    """Each file's SHA-256, or why it has none."""
+    results: list[bytes | str] = []
+    with write_pack(folder) as pack:
+        for key, audio in batch:
+            try:
+                results.append(digest := bytes.fromhex(audio.sha256()))
+                pack.add(key, digest)  # if the file changed meanwhile, this stamp never recurs
+            except ClipError as error:
+                results.append(str(error))
+    return results
+
+
+def _find_batch(audio_folder: str | None, batch: list[list[str]]) -> tuple[Rows, dict[int, tuple[str, str]]]:
+    """Each file's size, or -1, and its stamp; and by position, those found under another path."""
+    stamp_of = lru_cache(1024)(file_stamp)
+    found, elsewhere = [], {}
+    for position, (folder, typed) in enumerate(zip(*batch, strict=True)):
+        if not (stamp := stamp_of(os.path.join(folder, typed))):
+            # As typed on another system: spaces around it, backslashes, umlauts in the other Unicode form.
+            names = [unicodedata.normalize(form, typed.strip().replace("\\", "/")) for form in ("NFC", "NFD")]
+            for place in ((home, name) for home in (folder, audio_folder) if home for name in names):
+                if stamp := stamp_of(os.path.join(*place)):
+                    elsewhere[position] = place
+                    break
+        found.append((stamp[0], hash(stamp)) if stamp else (-1, 0))
+    return np.array(found, np.intp), elsewhere

@@ -1,0 +1,289 @@
+"""The one reader: it scans an input, finds and hashes the audio, joins annotations and names clips."""
+
+import hashlib
+import tempfile
+from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from functools import cache
+from pathlib import Path, PureWindowsPath
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from packer.core.arrays import Rows, chunks, group_rows, keys_of, replaced, rows_where, to_numpy
+from packer.core.cache import Cache, Keys, PackReader
+from packer.core.errors import ClipError, DataError, UsageError
+from packer.core.processes import Mapper, process_map
+from packer.core.progress import note
+from packer.core.records import Rejection
+from packer.corpus import formats, laion, values
+from packer.corpus.columns import Columns, parquet_columns
+from packer.corpus.locating import Cells, Faults, find_files, hash_files
+from packer.corpus.rows import Input
+from packer.corpus.scan import Scan, given_bit, scan
+from packer.corpus.table import LOCATION, Corpus, join_column, merged
+from packer.release.folder import is_release
+
+_FILE = (*LOCATION, "stamp", "sha256")
+_LABELS = ("language", "scenario", "subset", "split", "voice")
+_LISTED_ORIGINS = 5
+
+
+@contextmanager
+def open_corpus(
+    source: Input, mapper: Mapper | None = None, *, with_audio: bool = True, with_records: bool = True
+) -> Iterator[Corpus]:
+    """A corpus that is read afresh, into a temporary cache, and so trusts no remembered hash."""
+    with tempfile.TemporaryDirectory(prefix="packer-") as folder, process_map() as local:
+        yield read_corpus(
+            source, Cache(Path(folder)), mapper or local, with_audio=with_audio, with_records=with_records
+        )
+
+
+@contextmanager
+def open_columns(source: Input) -> Iterator[Columns]:
+    """The numbers and labels of an input, whose audio need not be at hand. A faulty row is an error."""
+    with ExitStack() as stack:
+
+        @cache
+        def by_rows() -> Columns:
+            corpus = stack.enter_context(open_corpus(source, with_audio=False, with_records=False))
+            corpus.require_whole()
+            return corpus.columns
+
+        is_parquet = source.path.suffix.lower() == ".parquet" and source.path.is_file()
+        plain = is_parquet and not (source.annotations or source.limit)
+        yield (parquet_columns(source, by_rows) if plain else None) or by_rows()
+
+
+def read_corpus(
+    source: Input, cache: Cache, mapper: Mapper, *, with_audio: bool = True, with_records: bool = True
+) -> Corpus:
+    """Without `with_audio`, a clip may lack its audio. Without `with_records`, every record is `{}`."""
+    if is_release(source.path):
+        if source.annotations:
+            raise UsageError(
+                f"{source.path} is a release, which has its annotations. Leave --annotations out."
+            )
+        if with_audio and not source.audio:
+            raise UsageError(
+                f"{source.path} is a release, which holds no audio. Say where that is with --audio."
+            )
+    scanned = scan(formats.input_sections(source.path), cache, mapper, with_records)
+    if not len(scanned):
+        raise DataError(f"{source.path} holds no recordings, rows or TARs.")
+    reading = _Reading(source, scanned, cache, mapper)
+    if with_audio or source.annotations:  # annotations are joined by the audio's hash
+        reading.find_audio(required=with_audio)
+    if source.annotations:
+        reading.add_annotations(
+            scan(formats.annotation_sections(source.annotations), cache, mapper, with_records)
+        )
+    return reading.corpus()
+
+
+class _Reading:
+    """The columns of a corpus while they are being filled in."""
+
+    def __init__(self, source: Input, scanned: Scan, cache: Cache, mapper: Mapper) -> None:
+        self.source, self.scan, self.cache, self.mapper = source, scanned, cache, mapper
+        self.rows = np.arange(len(scanned))
+        self.cells: Cells = {name: scanned.column(name) for name in ("id", "path_id", *_FILE, "start", "end")}
+        if source.limit is not None:
+            self._keep_pilot(source.limit)
+        self.cells["is_declared"] = self.cells["sha256"].is_valid()
+        self.cells["row"] = pa.array(self.rows)
+        self.cells["annotations"] = _lists(np.zeros(len(self.rows), np.intp), np.empty(0, np.intp))
+        faults = scanned.column("fault").take(self.rows)
+        faulty = rows_where(faults.is_valid())
+        self.faults: Faults = dict(zip(faulty.tolist(), faults.take(faulty).to_pylist(), strict=True))
+        self.missing: set[int] = set()  # rows that name a file which is not there
+
+    def _keep_pilot(self, limit: int) -> None:
+        ids = self._ids()
+        hashes = b"".join(
+            b"".join(hashlib.sha256(clip_id.encode()).digest()[:8] for clip_id in to_numpy(ids[part]))
+            for part in chunks(len(ids))
+        )
+        self.rows = np.sort(np.argsort(np.frombuffer(hashes, ">u8"), kind="stable")[:limit])
+        self.cells = {name: column.take(self.rows) for name, column in self.cells.items()}
+
+    def find_audio(self, required: bool) -> None:
+        cells, audio = self.cells, self.source.audio
+        find_files(cells, audio, self.mapper)
+        if audio and len(rows := rows_where(pc.and_(cells["size"].is_null(), cells["sha256"].is_valid()))):
+            self._find_by_hash(rows, audio)
+        for row in rows_where(cells["size"].is_null()).tolist():
+            name, sha256 = cells["name"][row].as_py(), cells["sha256"][row].as_py()
+            if row in self.faults or (sha256 and not required):
+                continue
+            if name:
+                self.faults[row] = f"the audio file {PureWindowsPath(name.strip()).name!r} was not found"
+                self.missing.add(row)
+            elif sha256:
+                advice = "under --audio" if audio else "in the input; say where to look with --audio"
+                self.faults[row] = f"there is no recording with SHA-256 {sha256.hex()} {advice}"
+            else:
+                self.faults[row] = "the record names no audio: it needs an `audio` path or a `sha256`"
+        hash_files(cells, self.faults, self.cache, self.mapper)
+
+    def _find_by_hash(self, rows: Rows, audio: Path) -> None:
+        found = scan(formats.audio_sections(audio), self.cache, self.mapper, with_records=False)
+        files = {name: found.column(name) for name in (*_FILE, "path_id")}
+        find_files(files, None, self.mapper)
+        hash_files(files, {}, self.cache, self.mapper)
+        matches = pc.index_in(self.cells["sha256"].take(rows), files["sha256"])
+        rows, matches = rows[to_numpy(matches.is_valid())], matches.drop_null()
+        for name in (*LOCATION, "stamp"):
+            self.cells[name] = replaced(self.cells[name], rows, files[name].take(matches))
+        path_ids = pc.coalesce(self.cells["path_id"].take(rows), files["path_id"].take(matches))
+        self.cells["path_id"] = replaced(self.cells["path_id"], rows, path_ids)
+
+    def add_annotations(self, annotations: Scan) -> None:
+        """A record joins the clips that are the same span of the same audio."""
+        source, first = self.source, len(self.scan)
+        theirs = {name: annotations.column(name) for name in ("sha256", "start", "end")}
+        for row in rows_where(theirs["sha256"].is_null())[:1]:
+            fault = annotations.column("fault")[row].as_py()
+            reason = fault or "an annotation record needs `audio_sha256` or `sha256`"
+            raise DataError(f"--annotations, {annotations.origins(np.array([row]))[0]}: {reason}.")
+        # Ordered by digest, so that the names and order of the files decide nothing. Copies count once.
+        _, distinct = np.unique(to_numpy(annotations.column("digest")).view("S16"), return_index=True)
+        groups, _ = group_rows(np.concatenate([_audio_keys(self.cells), _audio_keys(theirs)[distinct]]))
+        own, joining = groups[: len(self.rows)], groups[len(self.rows) :]
+        order = np.argsort(joining, kind="stable")
+        starts, stops = (np.searchsorted(joining[order], own, side) for side in ("left", "right"))
+        counts = stops - starts
+        positions = np.repeat(stops - counts.cumsum(), counts) + np.arange(counts.sum())
+        self.cells["annotations"] = _lists(counts, first + distinct[order][positions])
+        self.scan += annotations
+
+        if not source.limit and len(unused := np.sort(distinct[~np.isin(joining, own)])):
+            if not counts.any():
+                raise DataError(
+                    f"No record in {source.annotations} has the SHA-256 of any recording in the input, "
+                    "and the same span."
+                )
+            (example,) = annotations.origins(unused[:1])
+            note(
+                f"{len(unused)} annotation records match no recording, such as {example}."
+            )
+        alone = np.bincount(own)[own] == 1  # copies of a recording cannot share its record's id
+        self.cells["id"] = pc.if_else(alone, self._joined("id", strict=False), self.cells["id"])
+        self._check_annotations()
+
+    def _check_annotations(self) -> None:
+        annotations = self.cells["annotations"]
+        clips, rows = to_numpy(pc.list_parent_indices(annotations)), to_numpy(pc.list_flatten(annotations))
+        faults = self.scan.column("fault").take(rows)
+        for position in rows_where(faults.is_valid()):
+            self.faults.setdefault(int(clips[position]), f"in its annotation record, {faults[position]}")
+
+        durations = to_numpy(self.scan.column("laion_duration_s"))
+        least, most = durations[self.rows], durations[self.rows]
+        np.fmin.at(least, clips, durations[rows])
+        np.fmax.at(most, clips, durations[rows])
+        # Two records can contradict each other only where both give the same kind of note.
+        given = to_numpy(self.scan.column("given"))[rows]
+        union, total = np.zeros((2, len(self.rows)), np.int64)
+        np.bitwise_or.at(union, clips, given)
+        np.add.at(total, clips, given)
+        with PackReader() as reader:
+            for clip in np.flatnonzero((union != total) | (most - least > laion.DURATIONS_AGREE_S)).tolist():
+                records = self.scan.records(np.array([self.rows[clip], *annotations[clip].as_py()]))
+                try:
+                    laion.check_durations(float(least[clip]), float(most[clip]))
+                    merged([record.read_notes(reader) for record in records])
+                except ClipError as error:
+                    self.faults.setdefault(clip, str(error))
+
+    def _joined(self, name: str, strict: bool = True) -> pa.Array:
+        scanned, annotations = self.scan.column(name), self.cells["annotations"]
+        column, conflicts = join_column(scanned, self.cells["row"], annotations)
+        for clip in np.flatnonzero(conflicts).tolist() if strict else ():
+            given = sorted(scanned.take(annotations[clip].values).drop_null().unique().to_pylist())
+            self.faults.setdefault(clip, f"its annotation records disagree on {name}: {', '.join(given)}")
+        return column
+
+    def _ids(self) -> pa.Array:
+        """A clip without an id is named after its path or its hash, and its span."""
+        cells = self.cells
+        if not cells["id"].null_count:
+            return cells["id"]
+        names = cells["path_id"]
+        if len(rows := rows_where(pc.and_(cells["id"].is_null(), names.is_null()))):
+            # A broken record may have neither. Where it was must not stand in: that would enter the release.
+            hashes = cells["sha256"].take(rows).to_pylist()
+            digests = self.scan.column("digest").take(self.rows[rows]).to_pylist()
+            seen: dict[bytes, int] = defaultdict(int)
+            made = []
+            for sha256, digest in zip(hashes, digests, strict=True):
+                seen[digest] += 1
+                again = f"-{seen[digest]}" if seen[digest] > 1 else ""
+                made.append(sha256.hex() if sha256 else f"record-{digest.hex()[:12]}{again}")
+            names = replaced(names, rows, made)
+        start, end = (_milliseconds(cells[name]) for name in ("start", "end"))
+        spanned = pc.binary_join_element_wise(names, start, end, "-", null_handling="skip")
+        return pc.coalesce(cells["id"], spanned)
+
+    def corpus(self) -> Corpus:
+        cells, source = self.cells, self.source
+        cells["id"] = self._ids()
+        del cells["path_id"]
+        defaults = {"language": source.language, "voice": values.label(source.voice, "--voice")}
+        for name in _LABELS:
+            column = self._joined(name)
+            cells[name] = column.fill_null(defaults[name]) if defaults.get(name) else column
+        cells["duration_s"] = self._joined("duration_s", strict=False)
+        given = to_numpy(self.scan.column("given"))
+        union = given[self.rows]
+        clips, rows = (to_numpy(f(cells["annotations"])) for f in (pc.list_parent_indices, pc.list_flatten))
+        np.bitwise_or.at(union, clips, given[rows])
+        cells["has_words"] = pa.array(union & given_bit("words") > 0)
+        cells["has_transcript"] = pa.array(union & given_bit("transcript") > 0)
+        has_general = union & (given_bit("caption") | given_bit("scores")) > 0
+        cells["is_described"] = pc.and_(self._joined("is_cued", strict=False).fill_null(False), has_general)
+
+        duplicates, repeated = self._duplicate_ids()
+        faulty = np.setdiff1d(np.array(list(self.faults), np.intp), repeated)
+        rejections, origins = [], {}
+        for row, origin in zip(faulty.tolist(), self.scan.origins(self.rows[faulty]), strict=True):
+            rejections.append(Rejection(clip_id := cells["id"][row].as_py(), self.faults[row]))
+            origins[clip_id] = f"{origin}, {cells['name'][row].as_py()!r}" if row in self.missing else origin
+        if len(faulty) or len(repeated):
+            sound = np.ones(len(self.rows), bool)
+            sound[faulty] = sound[repeated] = False
+            for name in cells:
+                cells[name] = cells[name].filter(sound)
+        pa.default_memory_pool().release_unused()
+        return Corpus(source.path, pa.table(cells), self.scan, rejections, duplicates, origins)
+
+    def _duplicate_ids(self) -> tuple[list[Rejection], Rows]:
+        ids = self.cells["id"]
+        groups, _ = group_rows(keys_of("id", ids))
+        repeated = np.flatnonzero(np.bincount(groups)[groups] > 1)
+        places = defaultdict(list)
+        for clip_id, origin in zip(
+            to_numpy(ids.take(repeated)), self.scan.origins(self.rows[repeated]), strict=True
+        ):
+            places[clip_id].append(origin)
+        return [
+            Rejection(clip_id, f"duplicate id, used {len(found)} times: {'; '.join(found[:_LISTED_ORIGINS])}")
+            for clip_id, found in places.items()
+        ], repeated
+
+
+def _audio_keys(cells: Cells) -> Keys:
+    return keys_of("audio", cells["sha256"], cells["start"], cells["end"])
+
+
+def _lists(counts: Rows, values: Rows) -> pa.Array:
+    return pa.ListArray.from_arrays(np.concatenate([[0], counts.cumsum()]).astype(np.int32), pa.array(values))
+
+
+def _milliseconds(seconds: pa.Array) -> pa.Array:
+    """Eight digits, so that the ids of a recording's spans sort by time."""
+    whole = pc.round(pc.multiply(seconds, 1000)).cast(pa.int64(), safe=False)
+    return pc.utf8_lpad(whole.cast(pa.string()), 8, "0")

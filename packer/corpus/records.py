@@ -1,0 +1,256 @@
+"""One record to a `Row`. Its columns may have packer's names, or the near-synonyms that other tools use."""
+
+import os
+from collections.abc import Callable, Iterable, Iterator
+from difflib import get_close_matches
+from functools import lru_cache
+from pathlib import Path, PureWindowsPath
+from typing import Any, NamedTuple, TypeVar
+
+import msgspec
+from msgspec import Raw, Struct
+from msgspec.structs import asdict, replace
+
+from packer.core.errors import ClipError
+from packer.core.limits import MAX_ID_CHARS
+from packer.core.records import Delivery, Notes
+from packer.core.text import spoken_part
+from packer.corpus import laion, timed, values
+from packer.corpus.rows import Row
+from packer.corpus.tables import Members, column_name, members_of, parse_json, read_json
+from packer.scores.names import score_key, score_name
+
+Value = TypeVar("Value")
+
+# Where a record has several spellings of a column, the first here wins and the rest are just kept.
+_SPELLINGS = {
+    "audio": ("audio", "audio_filepath", "audio_path", "audio_file", "file_name", "filename", "file", "path"),
+    "sha256": ("sha256", "audio_sha256"),
+    "language": ("language", "lang"),
+    "voice": ("voice", "speaker", "speaker_id"),
+    "duration": ("duration", "duration_s"),
+    "transcript": ("transcript", "text", "transcription", "sentence"),
+    "words": ("words", "word_segments"),
+    **{name: (name,) for name in ("id", "scenario", "subset", "split", "start", "end", "offset", "caption")},
+    **{name: (name,) for name in ("script", "sentences", "events", "scores", "embedding", "delivery")},
+}
+_COLUMNS = {
+    spelling: (column, rank) for column, names in _SPELLINGS.items() for rank, spelling in enumerate(names)
+}
+_STRUCTURED = ("words", "sentences", "events", "scores", "embedding")
+_DELIVERIES: dict[str, Delivery] = {"free": "free", "contained": "contained"}
+_SPAN_DIGITS = 6  # of a second: finer than a sample, and it makes offset + duration equal the next offset
+
+_decode = msgspec.json.Decoder().decode
+
+
+class Home(Struct, frozen=True):
+    """Where a manifest is: its paths start from `folder`, and ids made from paths start from `root`."""
+
+    folder: str
+    root: str
+
+    @classmethod
+    def of(cls, folder: Path, root: Path) -> "Home":
+        return cls(str(root.resolve() / folder.relative_to(root)), str(root.resolve()))
+
+
+class Headers(NamedTuple):
+    """A record's headers, sorted by what they hold."""
+
+    columns: dict[str, str]  # for each of packer's columns, the header that holds it
+    scores: list[str]
+    paths: list[str]  # every spelling of `audio`
+    own: list[str]  # those that are served to `--where` and to curation as they are
+
+
+@lru_cache(64)
+def sort_headers(headers: tuple[str, ...]) -> Headers:
+    found = sorted((_COLUMNS[name], h) for h in headers if (name := column_name(h)) in _COLUMNS)
+    columns = {column: header for (column, _), header in reversed(found)}
+    scores = [header for header in headers if score_name(header)]
+    paths = [header for (column, _), header in found if column == "audio"]
+    read = {*scores, *paths, *columns.values()} - {columns.get("delivery"), columns.get("script")}
+    return Headers(columns, scores, paths, [header for header in headers if header not in read])
+
+
+def is_known(header: str) -> bool:
+    return column_name(header) in _COLUMNS or score_name(header.strip()) is not None
+
+
+def misspellings(headers: Iterable[str]) -> dict[str, str]:
+    """Headers that are nearly one of our columns, which the record lacks."""
+    headers = tuple(headers)
+    lacking = [column for column in _SPELLINGS if column not in sort_headers(headers).columns]
+    near = {h: get_close_matches(column_name(h), lacking, 1, 0.82) for h in headers if not is_known(h)}
+    return {header: matches[0] for header, matches in near.items() if matches}
+
+
+def parse_record(text: bytes, origin: str, home: Home, opened: list[Path]) -> Row:
+    """Never raises: a fault goes in the row, beside as much of the clip's identity as could be read.
+
+    `opened` collects the JSON files that cells point to.
+    """
+    row = Row(origin, text)
+    try:
+        _fill(row, members_of(text), home, opened)
+        if len(row.id or "") > MAX_ID_CHARS:
+            row.id = None
+            raise ClipError(f"the id is over the limit of {MAX_ID_CHARS} characters")
+    except (ClipError, msgspec.ValidationError) as error:
+        row.fault = str(error)
+    except RecursionError:
+        row.fault = "the JSON is nested too deeply"
+    return row
+
+
+def path_id(path: str) -> str | None:
+    return values.text(os.path.splitext(path.replace("\\", "/"))[0], "id")
+
+
+def _fill(row: Row, members: Members, home: Home, opened: list[Path]) -> None:
+    headers = sort_headers(tuple(members))
+    paths = [header for header in headers.paths if _opens_with(members[header], b'"')]
+    consumed = laion.fill(row, members, names_a_file=bool(paths))
+    # Whatever LAION's members said, a plain column wins: a stray key must not erase it.
+    cells = {column: _decode(members[h]) for column, h in headers.columns.items() if h not in consumed}
+    try:
+        _fill_identity(row, cells, home)
+        if row.name:
+            paths.append(headers.columns["audio"])
+        for column in _STRUCTURED:
+            if isinstance(cell := cells.get(column), str):
+                cells[column], is_file = _structure(cell, column, home, opened)
+                if is_file:
+                    members[headers.columns[column]] = Raw(msgspec.json.encode(cells[column]))
+    finally:
+        row.record = msgspec.json.encode({h: raw for h, raw in members.items() if h not in paths})
+
+    _fill_notes(row, cells, {header: _decode(members[header]) for header in headers.scores})
+    laion.fill_from_ears(row, members, consumed)
+    for header in headers.own:
+        if header == "measurements":
+            row.measurements.update(_numbers(_nested(_decode(members[header]))))
+        elif not _opens_with(members[header], b"[{n"):  # a list, an object or null
+            cell = _decode(members[header])
+            if (cell := values.own_cell(cell)) is not None:
+                row.cells[header] = cell
+
+
+def _opens_with(raw: Raw, characters: bytes) -> bool:
+    return memoryview(raw)[0] in characters
+
+
+def _structure(cell: str, column: str, home: Home, opened: list[Path]) -> tuple[object, bool]:
+    """The JSON in a cell of text, or in the file that the cell names, and whether it was a file."""
+    try:
+        if cell.lstrip()[:1] in ("[", "{", ""):
+            return parse_json(cell.strip().encode() or b"null"), False
+        opened.append(Path(home.folder, cell.strip().replace("\\", "/")))
+        return read_json(opened[-1]), True
+    except ClipError as error:
+        raise ClipError(f"{column} must hold JSON or the path of a JSON file: {error}") from error
+
+
+def _fill_identity(row: Row, cells: dict[str, Any], home: Home) -> None:
+    row.id = values.text(cells.get("id"), "id") or row.id
+    audio = cells.get("audio")
+    if isinstance(audio, dict):  # a `datasets` column, or facts about the audio
+        if audio.get("bytes"):
+            raise ClipError(
+                "audio stored inside the table is not read; save it as files and list their paths"
+            )
+        cells["sha256"] = cells.get("sha256") or audio.get("sha256")
+        audio = audio.get("path")
+    if values.text(audio, "audio"):
+        row.container, row.name, row.path_id = home.folder, str(audio), _id_of_path(str(audio), home)
+    for column, parse in _FIELDS.items():
+        if (cell := cells.get(column)) is not None and (value := parse(cell)) is not None:
+            setattr(row, "duration_s" if column == "duration" else column, value)
+    if "start" in cells or "end" in cells or "offset" in cells:
+        row.start, row.end = _span(cells, row.duration_s)
+
+
+_FIELDS: dict[str, Callable[[Any], object]] = {
+    "sha256": values.sha256,
+    "scenario": lambda cell: values.label(cell, "scenario"),
+    "subset": lambda cell: values.label(cell, "subset"),
+    "voice": lambda cell: values.label(cell, "voice"),
+    "split": values.split,
+    "language": values.language,
+    "duration": lambda cell: values.seconds(cell, "duration"),
+}
+
+
+def _span(cells: dict[str, Any], duration_s: float | None) -> tuple[float | None, float | None]:
+    """A duration alone is only checked. Beside a start or an offset, it gives the end."""
+    start, end, offset = (values.seconds(cells.get(name), name) for name in ("start", "end", "offset"))
+    if start is not None and offset is not None and abs(start - offset) > 10**-_SPAN_DIGITS:
+        raise ClipError(f"start is {start:g} s but offset is {offset:g} s; give only one of them")
+    start = offset if start is None else start
+    if end is None and start is not None and duration_s is not None:
+        end = start + duration_s
+    if (start or 0) < 0 or (end is not None and end <= (start or 0)):
+        shown_end = "the end" if end is None else f"{end:g} s"
+        raise ClipError(f"the span from {start or 0:g} s to {shown_end} starts before zero, or has no length")
+    if not start and end is None:
+        return None, None
+    return round(start or 0.0, _SPAN_DIGITS), None if end is None else round(end, _SPAN_DIGITS)
+
+
+def _id_of_path(typed: str, home: Home) -> str | None:
+    posix = typed.strip().replace("\\", "/")
+    full = os.path.normpath(os.path.join(home.folder, posix))
+    if posix[1:3] != ":/" and full.startswith(inside := home.root.rstrip("/") + "/"):
+        return path_id(full.removeprefix(inside))
+    if posix.startswith("/") or posix[1:3] == ":/":  # the folders above say where the user keeps things
+        path = PureWindowsPath(posix)
+        return path_id(f"{path.parent.name}/{path.name}".lstrip("/"))
+    return path_id(os.path.normpath(posix))
+
+
+def _fill_notes(row: Row, cells: dict[str, Any], score_columns: dict[str, object]) -> None:
+    def given(column: str, parse: Callable[[Any], Value]) -> Value | None:
+        return None if cells.get(column) is None else parse(cells[column])
+
+    scores = (values.scores(score_columns or None) or {}) | (values.scores(cells.get("scores")) or {})
+    if cells.get("scores") and len(cells["scores"]) > len(scores) - len(score_columns):
+        row.measurements = {name: number for name, number in _numbers(cells["scores"]) if not score_key(name)}
+    notes = Notes(
+        caption=values.text(cells.get("caption"), "caption"),
+        words=given("words", timed.words),
+        transcript=spoken_part(values.text(cells.get("transcript"), "transcript") or "") or None,
+        script=values.text(cells.get("script"), "script"),
+        sentences=given("sentences", timed.sentences),
+        events=given("events", timed.events),
+        scores=scores or None,
+        embedding=given("embedding", _embedding),
+        delivery=_DELIVERIES.get(str(cells.get("delivery")).strip().casefold()),
+    )
+    if row.notes != _NO_NOTES:
+        notes = replace(row.notes, **{name: v for name, v in asdict(notes).items() if v is not None})
+    row.notes = notes
+
+
+_NO_NOTES = Notes()
+
+
+def _nested(cell: object) -> object:
+    """A CSV holds an object as JSON text."""
+    return parse_json(cell.encode()) if isinstance(cell, str) and cell.lstrip()[:1] == "{" else cell
+
+
+def _numbers(value: object) -> Iterator[tuple[str, float]]:
+    """Each number in an object, at any depth, by its own key."""
+    for name, item in value.items() if isinstance(value, dict) else ():
+        if type(item) in (int, float) and abs(item) < 1e300:
+            yield name, float(item)
+        else:
+            yield from _numbers(item)
+
+
+def _embedding(value: object) -> tuple[float, ...] | None:
+    try:
+        return msgspec.convert(value, tuple[float, ...]) or None
+    except msgspec.ValidationError as error:
+        raise ClipError(f"embedding must be a list of numbers, not {values.shown(value)}") from error
