@@ -118,7 +118,10 @@ def parquet_columns(source: Input, by_rows: Callable[[], Columns]) -> Columns | 
         return None  # the usual reader says why
     types = dict(zip(file.schema_arrow.names, file.schema_arrow.types, strict=True))
     headers = sort_headers(tuple(types))
-    ours, nested = headers.columns, [h for h in (headers.columns.get("scores", ""), "measurements") if h in types]
+    ours, nested = (
+        headers.columns,
+        [h for h in (headers.columns.get("scores", ""), "measurements") if h in types],
+    )
     if (
         not all(_is_number(types[header]) for header in headers.scores)
         or not all(pa.types.is_struct(types[header]) for header in nested)

@@ -167,9 +167,7 @@ class _Reading:
                     "and the same span."
                 )
             (example,) = annotations.origins(unused[:1])
-            note(
-                f"{len(unused)} annotation records match no recording, such as {example}."
-            )
+            note(f"{len(unused)} annotation records match no recording, such as {example}.")
         alone = np.bincount(own)[own] == 1  # copies of a recording cannot share its record's id
         self.cells["id"] = pc.if_else(alone, self._joined("id", strict=False), self.cells["id"])
         self._check_annotations()
@@ -225,7 +223,7 @@ class _Reading:
                 made.append(sha256.hex() if sha256 else f"record-{digest.hex()[:12]}{again}")
             names = replaced(names, rows, made)
         start, end = (_milliseconds(cells[name]) for name in ("start", "end"))
-        spanned = pc.binary_join_element_wise(names, start, end, "-", null_handling="skip")
+        spanned = pc.binary_join_element_wise(names.fill_null(""), start, end, "-", null_handling="skip")
         return pc.coalesce(cells["id"], spanned)
 
     def corpus(self) -> Corpus:
