@@ -16,7 +16,6 @@ from pathlib import Path
 
 import msgspec
 import numpy as np
-import pyarrow as pa
 
 import packer
 from packer.core.deflate import piece
@@ -35,16 +34,22 @@ def repeat_release(source: Release, clips: int, folder: Path) -> None:
     folder.mkdir(parents=True)
     originals = []
     for example in source:
-        head = source.sidecar(example.id, fmt.SidecarHead)
+        head = source.sidecar(example.id, fmt.SidecarSummary)
         sidecar = sidecar_member(sidecar_opening(head), [piece(b"{}")])
         record = msgspec.convert(example, fmt.ClipRecord, from_attributes=True)
-        originals.append((record, example.codes.tobytes(), sidecar, len(head.words), len(head.events)))
+        originals.append((record, example.codes.tobytes(), sidecar, head))
 
     def packed(number: int) -> PackedClip:
-        record, codes, sidecar, words, events = originals[number % len(originals)]
+        record, codes, sidecar, head = originals[number % len(originals)]
         ids = {"id": f"clip-{number}", "reference_id": f"clip-{(number + 1) % clips}"}
         return PackedClip(
-            msgspec.structs.replace(record, split="train", **ids), codes, sidecar, "given", words, events
+            msgspec.structs.replace(record, split="train", **ids),
+            codes,
+            sidecar,
+            "given",
+            len(head.words),
+            len(head.events),
+            head.all_measurements(),
         )
 
     order = sorted(range(clips), key=lambda number: fmt.clip_key(f"clip-{number}"))
@@ -53,7 +58,7 @@ def repeat_release(source: Release, clips: int, folder: Path) -> None:
         for shard, numbers in enumerate(batched(order, 2000))
     ]
     shards = [shard for part in written for shard in part.shards]
-    index = pa.concat_tables(part.index for part in written)
+    index = [part.index for part in written]
     write_documents(folder, ["train"], shards, index, [], source.lock, About("Benchmark", None, None))
 
 

@@ -19,7 +19,6 @@ from pathlib import Path
 import msgspec
 import numpy as np
 import psutil
-import pyarrow as pa
 
 from packer import instruction
 from packer.audit import verify
@@ -83,12 +82,12 @@ def made_up_clip(number: int, split: str, seconds: float, sidecar_kb: int) -> Pa
         transcript=" ".join(word.text for word in words),
     )  # fmt: skip
     cued = tuple(fmt.CuedSentence(s.start, s.end, s.cue) for s in sentences)
-    head = fmt.SidecarHead(
+    head = fmt.SidecarSummary(
         words=tuple(words), sentences=cued, events=events, measurements={}, script_wer=None
     )
     codes = np.frombuffer(generator.randbytes(frames * SPEC.codebooks * 2), "<u2") % SPEC.codebook_size
     sidecar = sidecar_member(sidecar_opening(head), [raw_record(sidecar_kb, number % 8)])
-    return PackedClip(record, codes.tobytes(), sidecar, "seeded", len(words), len(events))
+    return PackedClip(record, codes.tobytes(), sidecar, "seeded", len(words), len(events), {})
 
 
 def write_shard(options: argparse.Namespace, task: tuple[str, int, list[int]]):
@@ -116,7 +115,7 @@ def make(options: argparse.Namespace) -> None:
         settings=settings,
     )  # fmt: skip
     shards = [shard for result in written for shard in result.shards]
-    index = pa.concat_tables(result.index for result in written)
+    index = [result.index for result in written]
     write_documents(options.folder, SPLITS, shards, index, [], lock, About("Made-up clips", None, None))
 
 
@@ -133,7 +132,9 @@ def measure(options: argparse.Namespace) -> None:
 
     manifest = read_manifest(options.folder)
     started = time.perf_counter()
-    read = audit_pair(options.folder, manifest.codec, ShardPair(manifest.shards[0], None))
+    read = audit_pair(
+        options.folder, manifest.codec, manifest.format_version, ShardPair(manifest.shards[0], None)
+    )
     print(f"one training shard, one core: {len(read.clips) / (time.perf_counter() - started):,.0f} clips/s")
 
     threading.Thread(target=watch_memory, daemon=True).start()

@@ -3,7 +3,7 @@
 import json
 from pathlib import Path
 
-from packer.release.schemas import DESCRIBED, json_schema
+from packer.release.format import DESCRIBED, json_schema
 
 for name in DESCRIBED:
     path = Path(__file__).parent.parent / "schemas" / f"{name}.schema.json"

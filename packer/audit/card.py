@@ -11,7 +11,7 @@ from packer.audit.clips import Clips
 from packer.audit.findings import Fault, Findings
 from packer.audit.opening import read_inside
 from packer.release import format as fmt
-from packer.release.card import loading_header
+from packer.release.documents import loading_header
 
 _HEADER = re.compile(r"\s*+---\r?\n(.*?)\r?\n---\r?(?:\n|\Z)", re.DOTALL)
 _HEADER_CHARS, _CHARS_A_SHARD = 50_000, 100

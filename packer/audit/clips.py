@@ -13,7 +13,7 @@ from xxhash import xxh3_64_digest, xxh3_64_hexdigest
 
 from packer.audit.codes import read_codes
 from packer.audit.findings import Fault
-from packer.audit.opening import open_inside
+from packer.audit.opening import Parsed, open_inside
 from packer.core.errors import DataError
 from packer.core.records import CodecSpec, Codes
 from packer.release import format as fmt
@@ -29,6 +29,7 @@ class Clips:
     spec: CodecSpec
     table: pa.Table  # as `shards.CLIPS_SCHEMA`
     whole: bool  # false after damage that hid clips: then a clip's absence shows nothing
+    measured: set[str]  # the names of the measurements in the sidecars
 
     def __len__(self) -> int:
         return len(self.table)
@@ -52,8 +53,8 @@ class Clips:
     def codes(self, row: int) -> Codes:
         return read_codes(self._member("codes", row), self.value("frames", row), self.spec)
 
-    def source_record(self, row: int) -> dict[str, Any]:
-        return msgspec.json.decode(unpack_sidecar(self._member("sidecar", row)), type=fmt.Sidecar).source
+    def sidecar(self, row: int, kind: type[Parsed]) -> Parsed:
+        return msgspec.json.decode(unpack_sidecar(self._member("sidecar", row)), type=kind)
 
     def _member(self, kind: str, row: int) -> bytes:
         shard = self.value("shard", row)

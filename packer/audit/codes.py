@@ -13,6 +13,8 @@ from packer.core.records import CodecSpec, Codes
 from packer.release import format as fmt
 from packer.release.members import CODES_DTYPE, npy_header
 
+_ROUNDING_S = 0.002  # of a span's ends to samples of the recording
+_OVERRUN_S = 0.502  # past the recording's end, since a spreadsheet may round a duration to whole seconds
 _STUCK_FRAMES = 25  # two seconds. Digital silence repeats a frame; speech never does for this long
 
 
@@ -29,6 +31,14 @@ def check_length(record: fmt.ClipRecord, spec: CodecSpec, findings: Findings) ->
     if abs(record.duration_s * spec.sample_rate - record.samples) > 0.5:
         message = f"{record.samples:,} samples at {spec.sample_rate:,} Hz do not last {record.duration_s} s."
         findings.add("frames", message, record.id, samples=record.samples, duration_s=record.duration_s)
+    if record.end is not None:
+        if record.start is None or record.start >= record.end:
+            findings.add("record", f"Its span runs from {record.start} to {record.end} s.", record.id)
+        elif not -_ROUNDING_S <= record.end - record.start - record.duration_s <= _OVERRUN_S:
+            message = f"Its span, {record.start} to {record.end} s, does not last {record.duration_s:.3f} s."
+            findings.add(
+                "frames", message, record.id, span_s=record.end - record.start, duration_s=record.duration_s
+            )
 
 
 def read_codes(npy: bytes, frames: int, spec: CodecSpec) -> Codes:

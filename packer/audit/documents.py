@@ -26,8 +26,8 @@ _SUMMED = ("frames", "samples", "words", "events")
 def read_manifest(root: Path, findings: Findings) -> fmt.Manifest | None:
     """None where it is too damaged for the audit to go on."""
     try:
-        _check_version(text := read_inside(root, fmt.MANIFEST))
-        manifest = parse(text, "manifest", fmt.Manifest, fmt.MANIFEST)
+        text = read_inside(root, fmt.MANIFEST)
+        manifest = parse(text, "manifest", _version_of(text), fmt.Manifest, fmt.MANIFEST)
         _check_codec(manifest.codec)
     except Fault as fault:
         fault.report(findings)
@@ -43,12 +43,15 @@ class _Versioned(msgspec.Struct):
     format_version: int
 
 
-def _check_version(text: bytes) -> None:
+def _version_of(text: bytes) -> int:
     with suppress(*JSON_FAULTS):  # the schema's message says more about those
         if (version := msgspec.json.decode(text, type=_Versioned).format_version) > fmt.FORMAT_VERSION:
             raise Fault(
                 "schema", f"The release is in format {version}, which is newer than this packer. Upgrade it."
             )
+        if version >= 1:
+            return version
+    return fmt.FORMAT_VERSION
 
 
 def _check_codec(spec: CodecSpec) -> None:
@@ -95,7 +98,7 @@ def check_files(root: Path, manifest: fmt.Manifest, findings: Findings) -> None:
         open_inside(root, f"{fmt.LICENSES}/CREDITS.md").close()
     if os.path.lexists(root / fmt.RUN):  # a mirror may leave out the one file that two builds do not share
         with findings.catching():
-            parse(read_inside(root, fmt.RUN), "run", fmt.Run, fmt.RUN)
+            parse(read_inside(root, fmt.RUN), "run", manifest.format_version, fmt.Run, fmt.RUN)
 
     listed = {shard.path for shard in manifest.shards}
     for top in (root / "data", root / "sidecars"):
@@ -109,7 +112,7 @@ def check_files(root: Path, manifest: fmt.Manifest, findings: Findings) -> None:
 
 def read_lock(root: Path, manifest: fmt.Manifest, findings: Findings) -> fmt.Lock | None:
     with findings.catching():
-        lock = parse(read_inside(root, fmt.LOCK), "export-lock", fmt.Lock, fmt.LOCK)
+        lock = parse(read_inside(root, fmt.LOCK), "export-lock", manifest.format_version, fmt.Lock, fmt.LOCK)
         spec, model = manifest.codec, lock.models.get(manifest.codec.name)
         pinned = (model.repository, model.revision) if model else None
         for agrees, what in (
@@ -132,7 +135,8 @@ def read_rejected(root: Path, manifest: fmt.Manifest, clips: Clips, findings: Fi
         ids, count = set(), 0
         while line := file.readline(MAX_RECORD_BYTES):
             count += 1
-            ids.add(parse(line, "rejected", Rejection, f"Line {count} of {fmt.REJECTED}").id)
+            where = f"Line {count} of {fmt.REJECTED}"
+            ids.add(parse(line, "rejected", manifest.format_version, Rejection, where).id)
         if count != manifest.rejected:
             message = f"{fmt.REJECTED} lists {count:,} clips; the manifest says {manifest.rejected:,}."
             findings.add("rejected", message, found=count, expected=manifest.rejected)

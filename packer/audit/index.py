@@ -1,7 +1,7 @@
 """index.parquet against what the shards really hold."""
 
 from pathlib import Path
-from typing import BinaryIO
+from typing import BinaryIO, get_args
 
 import numpy as np
 import pyarrow as pa
@@ -11,46 +11,63 @@ import pyarrow.parquet as pq
 from packer.audit.clips import Clips
 from packer.audit.findings import Fault, Findings, shown
 from packer.audit.opening import conform, open_inside
+from packer.audit.sidecars import measurements_digest
 from packer.core.records import SPLITS
 from packer.release import format as fmt
-from packer.release.schemas import index_schema
+from packer.release.index import index_schema, row_schema
 
 # Parquet can pack a billion equal values into a few bytes, so sizes are checked before anything is unpacked.
 _SPARE_ROWS = 500_000  # beyond the clips found, since shards may be lost
 _BYTES_A_ROW = 1024  # beyond twice what the clips found take
-_VALUES_A_ROW = 64
+_SPARE_VALUES = 40  # in a row, beyond one for each column, since `flags` is a list
 _ROWS_A_BATCH = 4096
 
 
-def check_index(root: Path, clips: Clips, findings: Findings) -> list[str | None]:
+def check_index(root: Path, version: int, clips: Clips, findings: Findings) -> list[str | None]:
     """Returns each clip's `split_source`, which only the index holds; None where it has no row."""
     with findings.catching(), open_inside(root, fmt.INDEX) as file:
         try:
-            index = _read(file, clips)
+            index = _read(file, version, clips)
         except (pa.ArrowException, OSError, ValueError) as error:
             raise Fault("schema", f"{fmt.INDEX} cannot be read as Parquet: {error}") from error
+        _check_schema(index, version, clips)
         rows = pc.index_in(clips.table["key"], index["key"])
         _check_rows(index, rows, clips, findings)
-        for name in index.column_names:
-            if name in clips.table.column_names:
-                _check_column(name, index[name].take(rows), pc.is_valid(rows), clips, findings)
+        for name in _repeated_columns(version):
+            _check_column(name, index[name].take(rows), pc.is_valid(rows), clips, findings)
+        if version > 1:
+            _check_measurements(index.drop_columns(row_schema().names), rows, clips, findings)
         sources: list[str | None] = index["split_source"].take(rows).to_pylist()
         return sources
     return [None] * len(clips)
 
 
-def _read(file: BinaryIO, clips: Clips) -> pa.Table:
-    schema, parquet = index_schema(), pq.ParquetFile(file)
-    if not parquet.schema_arrow.equals(schema):
-        raise Fault("schema", f"{fmt.INDEX} does not have the columns and types of format 1.")
+def _repeated_columns(version: int) -> list[str]:
+    """The columns that repeat what the shards hold."""
+    return [name for name in row_schema(version).names if name != "split_source"]
+
+
+def _read(file: BinaryIO, version: int, clips: Clips) -> pa.Table:
+    parquet = pq.ParquetFile(file)
+    further = set(parquet.schema_arrow.names).difference(row_schema().names)
+    if not parquet.schema_arrow.equals(index_schema(further) if version > 1 else row_schema(version)):
+        raise Fault("schema", f"{fmt.INDEX} does not have the columns and types of format {version}.")
+    # A column that no sidecar accounts for is not unpacked: there could be any number of them.
+    schema = index_schema(further & clips.measured) if version > 1 else row_schema(version)
+    if (
+        (unknown := further.difference(schema.names))
+        and not clips.table["measurements"].null_count
+        and clips.whole
+    ):
+        raise Fault("index-values", f"No sidecar has the index's measurement {shown(min(unknown))}.")
     groups = [parquet.metadata.row_group(number) for number in range(parquet.num_row_groups)]
     chunks = [group.column(number) for group in groups for number in range(group.num_columns)]
     rows = min(sum(group.num_rows for group in groups), len(clips) + _SPARE_ROWS)
-    most_bytes = 2 * clips.table.nbytes + _BYTES_A_ROW * (rows + 1024)
+    most_bytes = 2 * clips.table.nbytes + (_BYTES_A_ROW + 16 * len(schema)) * (rows + 1024)
     too_large = Fault("index-rows", f"{fmt.INDEX} unpacks to far more than the index of these shards would.")
     if (
         sum(group.num_rows for group in groups) > rows
-        or sum(chunk.num_values for chunk in chunks) > _VALUES_A_ROW * rows
+        or sum(chunk.num_values for chunk in chunks) > (len(parquet.schema) + _SPARE_VALUES) * rows
         or sum(chunk.total_uncompressed_size for chunk in chunks) > most_bytes
     ):
         raise too_large
@@ -67,11 +84,37 @@ def _read(file: BinaryIO, clips: Clips) -> pa.Table:
         if most_bytes < 0:
             raise too_large
         columns.append(column.cast(field.type))
-    index = pa.table(columns, schema)
-    for batch in index.to_batches(_ROWS_A_BATCH):
-        for row in batch.to_pylist():
-            conform(row, "index-row", fmt.IndexRow, f"A row of {fmt.INDEX}")
-    return index
+    return pa.table(columns, schema)
+
+
+def _check_schema(index: pa.Table, version: int, clips: Clips) -> None:
+    """Rows are validated one by one only if they differ from the shards, whose records already were."""
+    names = _repeated_columns(version)
+    sources = pc.is_in(index["split_source"], pa.array(get_args(fmt.SplitSource)))
+    same = index.select(names).equals(clips.table.select(names)) and not index["words"].null_count
+    if not (same and pc.all(sources).as_py()):
+        for batch in index.select(row_schema(version).names).to_batches(_ROWS_A_BATCH):
+            for row in batch.to_pylist():
+                conform(row, "index-row", version, fmt.IndexRow, f"A row of {fmt.INDEX}")
+
+
+def _check_measurements(stated: pa.Table, rows: pa.ChunkedArray, clips: Clips, findings: Findings) -> None:
+    """Only a digest was kept of each sidecar's measurements. A sidecar that differs is read again."""
+    names = [name for name in stated.column_names if stated[name].null_count < len(stated)]
+    aligned = pa.table(
+        [clips.table["measurements"], rows, *stated.select(names).take(rows).columns], ["", "", *names]
+    )
+    number = 0
+    for batch in aligned.to_batches(_ROWS_A_BATCH):
+        for digest, row, *values in zip(*(column.to_pylist() for column in batch.columns), strict=True):
+            indexed = {name: value for name, value in zip(names, values, strict=True) if value is not None}
+            if digest and row is not None and digest != measurements_digest(indexed.items()):
+                found = clips.sidecar(number, fmt.SidecarSummary).all_measurements()
+                for name in sorted(found | indexed):
+                    if (value := found.get(name)) != (other := indexed.get(name)):
+                        message = f"Its {shown(name)} is {value} in the sidecar, but {other} in the index."
+                        findings.add("index-values", message, clips.value("id", number))
+            number += 1
 
 
 def _check_rows(index: pa.Table, rows: pa.ChunkedArray, clips: Clips, findings: Findings) -> None:

@@ -45,7 +45,7 @@ def check_instruction(record: fmt.ClipRecord, findings: Findings) -> Instruction
 
 
 def check_against_sidecar(
-    printed: Instruction, head: fmt.SidecarHead, clip: str, duration_s: float, findings: Findings
+    printed: Instruction, head: fmt.SidecarSummary, clip: str, duration_s: float, findings: Findings
 ) -> None:
     if fault := next(_time_faults(head, duration_s), None):
         findings.add("sidecar-times", f"In the sidecar, {fault}.", clip)
@@ -90,7 +90,7 @@ def _check_word_rate(printed: Instruction, words: int, record: fmt.ClipRecord, f
         findings.add("word-rate", message, record.id, words=words, seconds=seconds)
 
 
-def _time_faults(head: fmt.SidecarHead, duration_s: float) -> Iterator[str]:
+def _time_faults(head: fmt.SidecarSummary, duration_s: float) -> Iterator[str]:
     for name, items in (("word", head.words), ("sentence", head.sentences), ("event", head.events)):
         for item in items:
             if not 0 <= item.start <= item.end <= duration_s:

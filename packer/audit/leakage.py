@@ -1,7 +1,9 @@
 """Whether the splits are apart, as the lock says they were made, and each fit for its purpose."""
 
-from collections import Counter
-from collections.abc import Iterable
+import math
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator
+from itertools import islice
 
 from packer.audit.clips import Clips
 from packer.audit.findings import Findings, shown
@@ -11,6 +13,34 @@ from packer.release import format as fmt
 
 _MISSED_CLIPS = 2  # a voice or language is missed in a held-out split if its share would be so many clips
 _NAMED = 5
+_TOUCHING_S = 1e-6  # spans that share less only touch: `offset + duration` is not exact in floating point
+
+
+class Spans:
+    """Which part of which recording each clip is."""
+
+    def __init__(self, clips: Clips) -> None:
+        self.recordings: list[str] = clips.table["audio_sha256"].to_pylist()
+        self._starts = clips.table["start"].fill_null(0.0).to_numpy()
+        self._ends = clips.table["end"].fill_null(math.inf).to_numpy() - _TOUCHING_S
+
+    def overlap(self, one: int, other: int) -> bool:
+        return self.recordings[one] == self.recordings[other] and bool(
+            self._starts[one] < self._ends[other] and self._starts[other] < self._ends[one]
+        )
+
+    def overlaps_across(self, splits: list[str]) -> Iterator[tuple[int, int]]:
+        """Each row that overlaps one in another split that starts no later, with such a row."""
+        shared = defaultdict(list)
+        for row, first in _repeats(self.recordings):
+            shared[first].append(row)
+        for first, rows in shared.items():
+            furthest: dict[str, int] = {}  # for each split, its row that ends last so far
+            for row in sorted([first, *rows], key=self._starts.item):
+                rivals = (other for split, other in furthest.items() if split != splits[row])
+                yield from islice(((row, other) for other in rivals if self.overlap(row, other)), 1)
+                if self._ends[row] > self._ends[furthest.setdefault(splits[row], row)]:
+                    furthest[splits[row]] = row
 
 
 def split_rule(lock: fmt.Lock) -> SplitRule:
@@ -20,9 +50,12 @@ def split_rule(lock: fmt.Lock) -> SplitRule:
 def check_leakage(clips: Clips, findings: Findings) -> None:
     ids, splits = (clips.table[name].to_pylist() for name in ("id", "split"))
     groups = [group_of(*row) for row in clips.rows("subset", "scenario")]
-    audio = clips.table["audio_sha256"].to_pylist()
-    for check, what, names in (("leak-scenario", "scenario", groups), ("leak-audio", "audio", audio)):
-        for row, first in _repeats(names):
+    spans = Spans(clips)
+    for check, what, names, pairs in (
+        ("leak-scenario", "scenario", groups, _repeats(groups)),
+        ("leak-audio", "audio", spans.recordings, spans.overlaps_across(splits)),
+    ):
+        for row, first in pairs:
             if splits[row] != splits[first]:
                 message = (
                     f"It is in {splits[row]}, but its {what}, {shown(names[row])}, is also that of "
@@ -33,10 +66,10 @@ def check_leakage(clips: Clips, findings: Findings) -> None:
         shards = (clips.value("shard", number) for number in (first, row))
         findings.add("duplicate-id", "It is in {} and again in {}.".format(*shards), ids[row])
     for row, first in _repeats(clips.table["codes_xxh3"].to_pylist()):
-        if audio[row] != audio[first] and not clips.value("asr_empty", row):
+        if not spans.overlap(row, first) and not clips.value("asr_empty", row):
             message = (
                 f"It is in {splits[row]}, with the very codes of {shown(ids[first])}, in {splits[first]}, "
-                "which was made from another file."
+                "which was made from other audio."
             )
             findings.add("same-codes", message, ids[row])
 
@@ -53,7 +86,7 @@ def check_leakage(clips: Clips, findings: Findings) -> None:
             findings.add("leak-reference", f"{opening} is in {splits[other]}, not {splits[row]}.", ids[row])
         elif not voices[row] or voices[other] != voices[row]:
             findings.add("reference", f"{opening} is not known to have its voice.", ids[row])
-        elif groups[other] == groups[row] or audio[other] == audio[row]:
+        elif groups[other] == groups[row] or spans.overlap(row, other):
             findings.add("reference", f"{opening} has its own scenario or audio.", ids[row])
 
 

@@ -12,7 +12,7 @@ import msgspec
 
 from packer.audit.findings import Fault, shown
 from packer.core.limits import MAX_RECORD_BYTES
-from packer.core.package import ASSETS
+from packer.release import format as fmt
 
 Parsed = TypeVar("Parsed")
 
@@ -54,18 +54,18 @@ def read_inside(root: Path, name: str, limit: int = MAX_RECORD_BYTES) -> bytes:
         return file.read(size)
 
 
-def parse(text: bytes, schema: str, kind: type[Parsed], where: str) -> Parsed:
-    """JSON that the published schema accepts."""
+def parse(text: bytes, schema: str, version: int, kind: type[Parsed], where: str) -> Parsed:
+    """JSON that the published schema of this format version accepts."""
     try:
         value = msgspec.json.decode(text)
     except JSON_FAULTS as error:
         raise Fault("schema", f"{where} is not valid JSON: {error}.") from error
-    return conform(value, schema, kind, where)
+    return conform(value, schema, version, kind, where)
 
 
-def conform(value: Any, schema: str, kind: type[Parsed], where: str) -> Parsed:
+def conform(value: Any, schema: str, version: int, kind: type[Parsed], where: str) -> Parsed:
     try:
-        _validator(schema).validate(value)
+        _validator(schema, version).validate(value)
         return msgspec.convert(value, kind)
     except jsonschema_rs.ValidationError as error:
         place = shown("/" + "/".join(map(str, error.instance_path)))
@@ -76,7 +76,5 @@ def conform(value: Any, schema: str, kind: type[Parsed], where: str) -> Parsed:
 
 
 @cache
-def _validator(schema: str) -> jsonschema_rs.Validator:
-    return jsonschema_rs.validator_for(
-        msgspec.json.decode((ASSETS / f"schemas/{schema}.schema.json").read_bytes())
-    )
+def _validator(schema: str, version: int) -> jsonschema_rs.Validator:
+    return jsonschema_rs.validator_for(fmt.published_schema(schema, version))

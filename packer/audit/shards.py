@@ -15,21 +15,22 @@ from packer.audit.findings import Fault, Findings, shown
 from packer.audit.grammar import Instruction
 from packer.audit.instructions import check_against_sidecar, check_instruction
 from packer.audit.opening import parse
-from packer.audit.sidecars import read_sidecar, timed_digest
+from packer.audit.sidecars import measurements_digest, read_sidecar, timed_digest
 from packer.audit.similar import sketch
 from packer.audit.tars import Member, ShardReader
 from packer.core.limits import MAX_ID_CHARS, MAX_RECORD_BYTES, MAX_SIDECAR_BYTES
 from packer.core.processes import batched
 from packer.core.records import CodecSpec
 from packer.release import format as fmt
-from packer.release.schemas import index_schema
+from packer.release.index import row_schema
 
 # A row for each clip found in the shards: what its row of the index should say, and digests for later checks.
 # What comes from the sidecar is null where that could not be read.
 CLIPS_SCHEMA = pa.schema(
     [
-        *(field for field in index_schema() if field.name != "split_source"),
+        *(field for field in row_schema() if field.name != "split_source"),
         *((name, pa.binary()) for name in ("sketch", "records", "caption", "timed_words", "timed_events")),
+        ("measurements", pa.binary()),
     ]
 )
 _ROWS_A_BATCH = 2048
@@ -43,22 +44,26 @@ class ShardPair(Struct, frozen=True):
 class PairResult(Struct):
     clips: pa.Table
     whole: bool  # every clip was read, so what is not in `clips` is not in the shard
+    measured: set[str]  # the names of the measurements in the sidecars
     findings: Findings
 
 
-def audit_pair(root: Path, spec: CodecSpec, pair: ShardPair) -> PairResult:
-    audit = _PairAudit(root, spec, pair)
+def audit_pair(root: Path, spec: CodecSpec, version: int, pair: ShardPair) -> PairResult:
+    audit = _PairAudit(root, spec, version, pair)
     batches = [
         pa.RecordBatch.from_pylist(rows, CLIPS_SCHEMA) for rows in batched(audit.rows(), _ROWS_A_BATCH)
     ]
-    return PairResult(pa.Table.from_batches(batches, CLIPS_SCHEMA), audit.whole, audit.findings)
+    return PairResult(
+        pa.Table.from_batches(batches, CLIPS_SCHEMA), audit.whole, audit.measured, audit.findings
+    )
 
 
 class _PairAudit:
-    def __init__(self, root: Path, spec: CodecSpec, pair: ShardPair) -> None:
+    def __init__(self, root: Path, spec: CodecSpec, version: int, pair: ShardPair) -> None:
         self.findings = Findings()
         self.whole = True
-        self._spec, self._shard = spec, pair.data
+        self.measured: set[str] = set()
+        self._spec, self._version, self._shard = spec, version, pair.data
         self._data = ShardReader(root, pair.data, MAX_RECORD_BYTES, self.findings)
         self._sidecars = _Sidecars(root, pair.sidecars, self.findings)
 
@@ -88,7 +93,7 @@ class _PairAudit:
     def _row(self, npy: Member, json: Member) -> dict[str, Any]:
         shard, findings = self._shard, self.findings
         where = f"{shown(f'{json.key}.json')} in {shard.path}"
-        record = parse(json.content, "record", fmt.ClipRecord, where)
+        record = parse(json.content, "record", self._version, fmt.ClipRecord, where)
         if len(record.id) > MAX_ID_CHARS or fmt.clip_key(record.id) != json.key:
             raise Fault("record", f"{where} has the id {shown(record.id)}, which does not give that key.")
         if record.split != shard.split:
@@ -118,14 +123,17 @@ class _PairAudit:
         if (member := self._sidecars.take(key, record.id)) is None:
             return {}
         try:
-            head, records = read_sidecar(member.content)
+            head, records = read_sidecar(member.content, self._version)
         except Fault as fault:
             fault.report(self.findings, record.id)
             return _place("sidecar", member)
         if printed:
             check_against_sidecar(printed, head, record.id, record.duration_s, self.findings)
+        measurements = head.all_measurements()
+        self.measured.update(measurements)
         return {
             **_place("sidecar", member),
+            "measurements": measurements_digest(measurements.items()),
             "words": len(head.words),
             "events": len(head.events),
             "records": records,

@@ -17,25 +17,24 @@ from packer.release import format as fmt
 from packer.release.members import unpack_sidecar
 
 
-class _Parts(msgspec.Struct):
-    source: Raw
-    annotations: list[Raw]
-    words: Raw
-    sentences: Raw
-    events: Raw
-    measurements: Raw
-    script_wer: Raw
+def _as_raw(field: msgspec.structs.FieldInfo) -> tuple[str, Any, Any]:
+    kind = list[Raw] if field.name == "annotations" else Raw
+    return field.name, kind, msgspec.NODEFAULT if field.required else Raw()
+
+
+# A sidecar with each field left as JSON text.
+_Parts = msgspec.defstruct("_Parts", map(_as_raw, msgspec.structs.fields(fmt.Sidecar)), kw_only=True)
 
 
 class ReadSidecar(NamedTuple):
-    head: fmt.SidecarHead
+    head: fmt.SidecarSummary
     records: bytes  # the digest of each raw record, end to end, as `Clip.records` has them
 
 
 _decode_parts = msgspec.json.Decoder(_Parts).decode
 
 
-def read_sidecar(member: bytes) -> ReadSidecar:
+def read_sidecar(member: bytes, version: int) -> ReadSidecar:
     try:
         text = unpack_sidecar(member)
     except ClipError as error:
@@ -43,15 +42,15 @@ def read_sidecar(member: bytes) -> ReadSidecar:
     try:
         # Skipping over JSON does not check its UTF-8, and `bytes.decode` takes several times as long.
         pa.array([text], pa.binary()).cast(pa.string())
-        parts = _decode_parts(text)
-        derived = {name: getattr(parts, name) for name in fmt.SidecarHead.__struct_fields__}
+        parts: Any = _decode_parts(text)
+        derived = {name: getattr(parts, name) for name in fmt.SidecarSummary.__struct_fields__}
         if sum(map(len, derived.values())) > MAX_RECORD_BYTES:
             raise Fault("schema", f"The sidecar's timed items are over {MAX_RECORD_BYTES:,} bytes.")
-        outline = {name: msgspec.json.decode(raw) for name, raw in derived.items()}
+        outline = {name: msgspec.json.decode(raw) for name, raw in derived.items() if raw}
     except (*JSON_FAULTS, pa.ArrowInvalid) as error:
         raise Fault("schema", f"The sidecar is not the JSON of a sidecar: {error}.") from error
     outline.update(source=_outline(parts.source), annotations=list(map(_outline, parts.annotations)))
-    head = conform(outline, "sidecar", fmt.SidecarHead, "The sidecar")
+    head = conform(outline, "sidecar", version, fmt.SidecarSummary, "The sidecar")
     return ReadSidecar(
         head, b"".join(xxh3_128_digest(memoryview(r)) for r in (parts.source, *parts.annotations))
     )
@@ -64,6 +63,10 @@ def timed_digest(items: Iterable[Word | Event], duration_s: float) -> bytes:
         for i in items
     ]
     return xxh3_64_digest(msgspec.msgpack.encode(clamped))
+
+
+def measurements_digest(measurements: Iterable[tuple[str, float]]) -> bytes:
+    return xxh3_64_digest(msgspec.msgpack.encode(sorted(measurements)))
 
 
 def _outline(record: Raw) -> Any:

@@ -18,6 +18,7 @@ from packer.core.errors import ClipError
 from packer.core.processes import Mapper, batched
 from packer.core.progress import progress
 from packer.core.splits import SplitRule
+from packer.release.format import Sidecar
 from packer.sources import AudioRef, Clip, Corpus, Input, open_corpus
 
 _LABELS = ("scenario", "subset", "language", "voice")
@@ -105,7 +106,7 @@ def _compare_by_value(corpus: Corpus, clips: Clips, rows: dict[str, int], findin
     with progress("Comparing records", len(rows)) as advance:
         for clip in (clip for clip in corpus.clips if clip.id in rows):
             try:
-                kept, given = clips.source_record(rows[clip.id]), corpus.columns(clip)
+                kept, given = clips.sidecar(rows[clip.id], Sidecar).source, corpus.columns(clip)
                 changed = [name for name in kept | given if kept.get(name, ...) != given.get(name, ...)]
             except JSON_FAULTS:
                 changed = ["a value that cannot be read"]

@@ -114,7 +114,7 @@ def _audit_release(root: Path, manifest: fmt.Manifest, mapper: Mapper, findings:
     rejected = documents.read_rejected(root, manifest, clips, findings)
     documents.check_totals(manifest, clips, findings)
     check_card(root, manifest, clips, findings)
-    split_sources = check_index(root, clips, findings)
+    split_sources = check_index(root, manifest.format_version, clips, findings)
     pa.default_memory_pool().release_unused()  # the index's, which Python's objects could not reuse
     leakage.check_leakage(clips, findings)
     if lock:
@@ -126,11 +126,12 @@ def _audit_release(root: Path, manifest: fmt.Manifest, mapper: Mapper, findings:
 
 def _read_shards(root: Path, manifest: fmt.Manifest, mapper: Mapper, findings: Findings) -> Clips:
     pairs = documents.shard_pairs(manifest, findings)
-    tables, whole = [CLIPS_SCHEMA.empty_table()], True
+    tables, whole, measured = [CLIPS_SCHEMA.empty_table()], True, set[str]()
     with progress("Reading the shards", min(manifest.totals.clips, 1 << 32)) as advance:
-        for result in mapper(partial(audit_pair, root, manifest.codec), pairs):
+        for result in mapper(partial(audit_pair, root, manifest.codec, manifest.format_version), pairs):
             tables.append(result.clips)
             whole &= result.whole
+            measured |= result.measured
             findings.merge(result.findings)
             advance(len(result.clips))
-    return Clips(root, manifest.codec, pa.concat_tables(tables), whole)
+    return Clips(root, manifest.codec, pa.concat_tables(tables), whole, measured)

@@ -128,27 +128,28 @@ def print_splits(title: str, manifest: "Manifest") -> None:
 
 def _print_summary(release: "Release") -> None:
     from packer.core.records import SPLITS
-    from packer.release.totals import coverage_by, flag_counts
+    from packer.release.index import check_counts, count_values, coverage_by, flag_counts
 
     print_splits(release.path.name, release.manifest)
-    columns = ("language", "subset", "voice", "caption_source")
+    columns = ("language", "subset", "voice", "caption_source", "words_source")
     index = release.index([*columns, "split", "samples", "flags"])
     for column in columns:
-        rows = coverage_by(column, index, release.manifest.codec.sample_rate)
+        rows = coverage_by(column, index, release.manifest.codec.sample_rate, _SHOWN_ROWS)
+        values = count_values(column, index)
         if any(row.value for row in rows):
             name = column.replace("_", " ")
             print_table(
-                f"By {name}" + (f" (the largest {_SHOWN_ROWS} of {len(rows):,})" * (len(rows) > _SHOWN_ROWS)),
+                f"By {name}" + (f" (the largest {_SHOWN_ROWS} of {values:,})" * (values > _SHOWN_ROWS)),
                 (name.capitalize(), *SPLITS, "Length"),
-                ((row.value, *row.clips.values(), _clock(row.hours * 3600)) for row in rows[:_SHOWN_ROWS]),
+                ((row.value, *row.clips.values(), _clock(row.hours * 3600)) for row in rows),
             )
     if flags := flag_counts(index):
         print_table("Flagged", ("Flag", "Clips"), flags.items())
     if release.rejections:
-        shown = release.rejections[:_SHOWN_ROWS]
-        print_table(
-            f"Left out: {len(release.rejections):,}", ("Id", "Reason"), ((r.id, r.reason) for r in shown)
-        )
+        checks = check_counts(release.rejections)
+        print_table(f"Left out: {len(release.rejections):,}", ("Check", "Clips"), checks.items())
+        shown = [(r.id, r.check, r.reason) for r in release.rejections[:_SHOWN_ROWS]]
+        print_table(f"The first {len(shown)} left out", ("Id", "Check", "Reason"), shown)
     if len(release):
         print(printable(f"One example: packer show --id {release[0].id!r}"))
 

@@ -77,6 +77,7 @@ class Rejection(Struct, frozen=True, order=True):
 
     id: str
     reason: str
+    check: str = "input"  # what left it out: "input" for a broken clip, "exclude", "max-wer", "where", ...
 
 
 class CodecSpec(Struct, frozen=True):

@@ -14,7 +14,7 @@ from packer.core.progress import progress
 from packer.core.records import Notes
 from packer.release import open_release
 from packer.release.folder import is_release
-from packer.release.format import SidecarHead
+from packer.release.format import SidecarSummary
 from packer.scores.names import score_key
 from packer.sources import Input, open_corpus, read_records
 from packer.sources.columns import Home, is_known, parse_record
@@ -99,7 +99,7 @@ def _joined(source: Input) -> Iterator[Entry]:
             yield Entry(clip.id, head, notes, members_of(msgspec.json.encode(corpus.columns(clip))))
 
 
-class _RawSidecar(SidecarHead, kw_only=True):
+class _RawSidecar(SidecarSummary, kw_only=True):
     source: msgspec.Raw
     annotations: list[msgspec.Raw]
 

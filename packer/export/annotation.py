@@ -30,6 +30,7 @@ def annotation_of(example: Example, sidecar: fmt.Sidecar, lock: fmt.Lock) -> Ann
             "duration_s": example.duration_s,
             "sample_id": example.id,
             "language": example.language,
+            **span_of(example),
         },
         "general": caption_of(example.instruction),
         "script": example.text,
@@ -58,6 +59,11 @@ def annotation_of(example: Example, sidecar: fmt.Sidecar, lock: fmt.Lock) -> Ann
     digest = hashlib.sha256(unsealed).hexdigest()
     sealed = f'{{"annotation_sha256": "{digest}", '.encode() + unsealed[1:]
     return Annotation(sealed, digest, render_script(lines) == example.text)
+
+
+def span_of(example: Example) -> dict[str, float | None]:
+    """Nothing for a whole recording, as in LAION's own files."""
+    return {} if example.start is None else {"start_s": example.start, "end_s": example.end}
 
 
 def _span(start: float, end: float) -> dict[str, object]:

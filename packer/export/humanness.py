@@ -17,13 +17,13 @@ from isal import igzip
 from packer.core.files import atomic_write, sha256_file
 from packer.core.records import Split
 from packer.core.splits import group_of
-from packer.export.annotation import annotation_of
+from packer.export.annotation import annotation_of, span_of
 from packer.export.runs import Run, map_runs
 from packer.release import Example, Release
 from packer.release import format as fmt
+from packer.release.index import totals_of
 from packer.release.members import npy_header
 from packer.release.shards import tar_member
-from packer.release.totals import totals_of
 from packer.training.prompts import caption_transcript
 
 _LANGUAGES = {"en", "de", "fr", "nl", "es"}  # those that LAION's packing code accepts
@@ -102,7 +102,7 @@ def _members(
         "prompt": example.instruction,
         "asr_transcript": example.transcript,
         "caption_transcript_prompt": caption_transcript(example.instruction, example.transcript),
-        "audio": {"duration_s": example.duration_s, "sha256": example.audio_sha256},
+        "audio": {"duration_s": example.duration_s, "sha256": example.audio_sha256, **span_of(example)},
         "generation_metadata": sidecar.source.get("generation_metadata", {}),
         "codec": {
             "repository": codec.repository,
@@ -134,7 +134,7 @@ def _summary(release: Release, splits: Sequence[Split], inventory: list[dict[str
     counted = {"languages": "language", "voices": "voice", "source_subsets": "subset"}
     columns = ["split", "scenario", "frames", "samples", "words", "events", "asr_empty", *counted.values()]
     index = release.index(columns).filter(pc.field("split").isin(splits))
-    totals, hour = totals_of(index), release.manifest.codec.sample_rate * 3600
+    (totals, _), hour = totals_of(index, ()), release.manifest.codec.sample_rate * 3600
     return {
         "schema": "humanness-voice-tuning-summary-v1",
         "n_samples": totals.clips,

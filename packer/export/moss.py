@@ -29,6 +29,8 @@ class _Row(Struct, omit_defaults=True, forbid_unknown_fields=True):
     language: str | None
     audio_codes: list[list[int]]
     ref_audio_codes: list[list[int]] | None = None
+    start: float | None = None
+    end: float | None = None
 
 
 def write_jsonl(file: BinaryIO, release: Release, split: Split, style: PromptStyle) -> None:
@@ -62,6 +64,8 @@ def _lines(style: PromptStyle, run: Run) -> bytes:
             language=prompt.language,
             audio_codes=example.codes.tolist(),
             ref_audio_codes=release[reference_id].codes.tolist() if reference_id else None,
+            start=example.start,
+            end=example.end,
         )
         lines.append(msgspec.json.encode(row) + b"\n")
     return b"".join(lines)

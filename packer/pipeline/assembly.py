@@ -115,9 +115,12 @@ def _packed(member: _Member, task: ShardTask, reader: PackReader) -> PackedClip:
         asr_empty=not text.words,
         flags=text.flags,
         reference_id=member.reference_id,
+        words_source=text.words_source,
         instruction=text.instruction,
         text=text.script,
         transcript=text.transcript,
     )
     sidecar = sidecar_member(text.sidecar_opening, [reader.read(location) for location in member.records])
-    return PackedClip(record, encoded.codes, sidecar, member.split_source, text.words, text.events)
+    return PackedClip(
+        record, encoded.codes, sidecar, member.split_source, text.words, text.events, text.measurements
+    )

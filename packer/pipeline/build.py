@@ -176,7 +176,7 @@ class _Build:
                 faults.append(Rejection(clip.id, outcome.fault))
             elif limit is not None and (wer := outcome.script_wer or 0) > limit:
                 reason = f"the word error rate against the script is {wer:.3f}, over --max-wer {limit:g}"
-                left_out.append(Rejection(clip.id, reason))
+                left_out.append(Rejection(clip.id, reason, "max-wer"))
             else:
                 accepted[self.plan.split_of(clip)].append(Accepted(clip, outcome.samples))
         return accepted, left_out

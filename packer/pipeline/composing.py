@@ -12,7 +12,7 @@ from packer.instruction import measured
 from packer.instruction.scored import Wording
 from packer.models import asr, pitch
 from packer.pipeline.products import Text
-from packer.release.format import CaptionSource, CuedSentence, SidecarHead
+from packer.release.format import CaptionSource, CuedSentence, SidecarSummary
 from packer.release.members import sidecar_opening
 from packer.sources import Clip
 
@@ -46,7 +46,7 @@ def compose(
         flags.append("too_long")
     if notes.transcript and notes.transcript != transcript and _differ(notes.transcript, transcript):
         flags.append("transcript_differs")
-    head = SidecarHead(
+    head = SidecarSummary(
         words=words,
         sentences=tuple(CuedSentence(sentence.start, sentence.end, sentence.cue) for sentence in sentences),
         events=events,
@@ -61,6 +61,8 @@ def compose(
         flags=flags,
         words=len(words),
         events=len(events),
+        words_source="given" if heard is None else "transcript" if notes.transcript else "recognised",
+        measurements=head.all_measurements(),
         sidecar_opening=sidecar_opening(head),
     )
     return text, head.script_wer

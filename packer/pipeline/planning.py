@@ -98,7 +98,7 @@ def make_plan(settings: Settings, cache: Cache, mapper: Mapper) -> Plan:
     if settings.limit is None:
         _note_unknown(unwanted - ids, f"ids in {settings.exclude} are not in the input")
         _note_unknown(unknown, f"groups in {settings.holdout} are not in the input")
-    excluded = [Rejection(clip_id, EXCLUDED) for clip_id in unwanted & ids]
+    excluded = [Rejection(clip_id, EXCLUDED, "exclude") for clip_id in unwanted & ids]
     return Plan(clips, rule, faults, corpus.duplicate_ids, excluded, corpus.origins)
 
 

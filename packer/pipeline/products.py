@@ -15,7 +15,7 @@ from packer.core.records import CodecSpec
 from packer.instruction.scored import Wording
 from packer.models import asr, codec, pitch
 from packer.models.pinned import pinned_models
-from packer.release.format import CaptionSource, Stack
+from packer.release.format import CaptionSource, Stack, WordsSource
 from packer.sources import Clip
 
 
@@ -45,6 +45,8 @@ class Text(Struct, array_like=True):
     flags: list[str]
     words: int
     events: int
+    words_source: WordsSource
+    measurements: dict[str, float]
     sidecar_opening: deflate.Deflated
 
 

@@ -4,7 +4,6 @@ from collections.abc import Callable, Iterable
 from functools import partial
 from pathlib import Path
 
-import pyarrow as pa
 from msgspec.structs import asdict
 
 from packer.core.errors import PackerError, UsageError
@@ -20,7 +19,6 @@ from packer.release import format as fmt
 from packer.release.documents import About, write_document, write_documents
 from packer.release.folder import check_replaceable, replacing
 from packer.release.reader import read_document, read_manifest
-from packer.release.schemas import index_schema
 from packer.release.shards import WrittenShards
 
 
@@ -80,9 +78,7 @@ def publish(
             staged,
             [*settings.splits, *kept],
             [shard for result in written for shard in result.shards],
-            pa.concat_tables(
-                [index_schema().empty_table(), *(w.index.cast(index_schema()) for w in written)]
-            ),
+            [result.index for result in written],
             rejections,
             lock,
             About(settings.title, settings.description, settings.license),

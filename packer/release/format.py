@@ -1,15 +1,23 @@
-"""Format 1. The writer, the JSON Schemas, the index's columns and the card's features all come from here."""
+"""Format 2. The writer, the JSON Schemas, the index's columns and the card's features all come from here.
+
+To add an optional field, give it a default and run scripts/write_schemas.py.
+Releases in format 1 are read with that default.
+"""
 
 import hashlib
-from typing import Annotated, Any, Literal
+from functools import cache
+from typing import Annotated, Any, Final, Literal, cast
 
-from msgspec import Meta, Struct
+import msgspec
+from msgspec import Meta, Struct, inspect
 
 from packer.core.hardware import Precision
-from packer.core.records import CodecSpec, Event, Split, Word
+from packer.core.limits import LONG_CLIP_S
+from packer.core.package import ASSETS
+from packer.core.records import CodecSpec, Event, Rejection, Split, Word
 from packer.models.pinned import PinnedModel
 
-FORMAT_VERSION = 1
+FORMAT_VERSION: Final = 2
 
 CARD = "README.md"
 LICENSES = "LICENSES"
@@ -25,8 +33,26 @@ SIDECAR_MEMBER = "sidecar.txt.gz"
 
 EXCLUDED = "excluded on review"  # the reason given for a clip that `--exclude` names
 
+# The index has a column for each of these, even if it is null throughout, and one for any other measurement.
+MEASUREMENTS = (
+    *("tempo", "pausing", "pitch", "pitch_range", "pitch_rise", "loudness", "voicing"),
+    *("script_wer", "snr_db", "clipped_percent", "bandwidth_hz", "unexplained_s", "text_wer", "dnsmos"),
+)
+
+# What the card and the report say about a flag, and about the `check` of a clip left out. Both are open sets.
+MEANINGS = {
+    "too_long": f"Over {LONG_CLIP_S} s, which is too long to train on",
+    "transcript_differs": "The timed words differ from the transcript that came with the input",
+    "unrecognised_speech": "A stretch sounds like speech, but no words were recognised in it",
+    "input": "Its audio or its record is broken",
+    "exclude": "Excluded on review",
+    "max-wer": "Its words differ too much from its script",
+    "where": "It does not meet the build's condition",
+}
+
 ShardKind = Literal["data", "sidecars"]
 CaptionSource = Literal["given", "scores", "measured", "plain"]
+WordsSource = Literal["given", "transcript", "recognised"]
 SplitSource = Literal["seeded", "given", "holdout"]
 
 SHARD_PATTERN = r"^(data|sidecars)/(train|validation|test)/(train|validation|test)-[0-9]{5,}\.tar$"
@@ -35,10 +61,11 @@ Sha256 = Annotated[str, Meta(pattern="^[0-9a-f]{64}$")]
 Xxh3 = Annotated[str, Meta(pattern="^[0-9a-f]{16}$", description="XXH3-64 of the member's bytes")]
 Count = Annotated[int, Meta(ge=0)]
 Positive = Annotated[int, Meta(ge=1)]
+Seconds = Annotated[float, Meta(ge=0)]
 
 
 def clip_key(clip_id: str) -> str:
-    """80 bits: free of dots, and unique in any corpus. Ordering by it also shuffles the shards."""
+    """A clip's name in the TARs: 80 bits of hash, so it has no dots. Ordering by it shuffles the shards."""
     return hashlib.sha256(clip_id.encode()).hexdigest()[:20]
 
 
@@ -67,6 +94,9 @@ class ClipFacts(Struct, kw_only=True):
     asr_empty: bool
     flags: list[str]
     reference_id: str | None
+    start: Annotated[Seconds | None, Meta(description="In the recording; null for the whole of it")] = None
+    end: Annotated[Seconds | None, Meta(description="In the recording; null for its end")] = None
+    words_source: Annotated[WordsSource | None, Meta(description="Null only if format 1 did not say")] = None
 
 
 class ClipRecord(ClipFacts, kw_only=True):
@@ -78,7 +108,7 @@ class ClipRecord(ClipFacts, kw_only=True):
 
 
 class IndexRow(ClipFacts, kw_only=True):
-    """A row of index.parquet. Offsets are those of a member's bytes in its TAR."""
+    """A row of index.parquet, before its measurements. Offsets are those of a member's bytes in its TAR."""
 
     key: Annotated[str, Meta(pattern="^[0-9a-f]{20}$")]
     split_source: SplitSource
@@ -102,7 +132,7 @@ class CuedSentence(Struct, frozen=True):
     cue: str | None
 
 
-class SidecarHead(Struct, kw_only=True):
+class SidecarSummary(Struct, kw_only=True):
     """The part of a sidecar that packer derives. Decoding a sidecar as this skips the large rest."""
 
     words: tuple[Word, ...]
@@ -111,8 +141,12 @@ class SidecarHead(Struct, kw_only=True):
     measurements: dict[str, float]
     script_wer: Annotated[float | None, Meta(description="Word error rate against the intended script")]
 
+    def all_measurements(self) -> dict[str, float]:
+        """The clip's measurements as the index has them, which is with `script_wer`."""
+        return self.measurements | ({} if self.script_wer is None else {"script_wer": self.script_wer})
 
-class Sidecar(SidecarHead, kw_only=True):
+
+class Sidecar(SidecarSummary, kw_only=True):
     """KEY.sidecar.txt.gz in a sidecar shard, unpacked."""
 
     source: Annotated[dict[str, Any], Meta(description="The input record, without its paths")]
@@ -144,7 +178,7 @@ class Totals(Struct, frozen=True):
 class Manifest(Struct, frozen=True, kw_only=True):
     """manifest.json"""
 
-    format_version: Literal[1]
+    format_version: Literal[1, 2]
     instruction_format: str
     codec: CodecSpec
     license: Annotated[str | None, Meta(description="Of the data, as its maker stated it")]
@@ -175,6 +209,7 @@ class LockedSettings(Struct, frozen=True, kw_only=True):
     max_wer: float | None
     language: str | None
     voice: str | None
+    where: str | None = None
 
 
 class Lock(Struct, frozen=True, kw_only=True):
@@ -205,3 +240,62 @@ class Run(Struct, frozen=True, kw_only=True):
     recognised_clips: Count
     shards_written: Count
     shards_kept: Count
+
+
+# The records that have a file `schemas/NAME.schema.json`, by name.
+DESCRIBED: dict[str, type] = {
+    "manifest": Manifest,
+    "export-lock": Lock,
+    "index-row": IndexRow,
+    "rejected": Rejection,
+    "run": Run,
+    "record": ClipRecord,
+    "sidecar": Sidecar,
+}
+
+
+def json_schema(name: str) -> dict[str, Any]:
+    schema = {
+        "$schema": "https://json-schema.org/draft/2020-12/schema",
+        **msgspec.json.schema(DESCRIBED[name]),
+    }
+    if name == "index-row":
+        measurement = {"type": ["number", "null"]}
+        schema["$defs"]["IndexRow"]["properties"] |= dict.fromkeys(MEASUREMENTS, measurement)
+        schema["$defs"]["IndexRow"]["additionalProperties"] = measurement
+    return schema
+
+
+@cache
+def published_schema(name: str, version: int) -> dict[str, Any]:
+    """The file in schemas/. Those of earlier formats are frozen in subfolders."""
+    folder = "schemas" if version == FORMAT_VERSION else f"schemas/format-{version}"
+    return msgspec.json.decode((ASSETS / folder / f"{name}.schema.json").read_bytes(), type=dict)
+
+
+def field_types(name: str, version: int = FORMAT_VERSION) -> dict[str, str]:
+    """A described record's fields in one format, each as "string", "int64", "float64", "bool" or "list"."""
+    record = DESCRIBED[name]
+    fields = cast(inspect.StructType, inspect.type_info(record)).fields
+    if version != FORMAT_VERSION:
+        known = published_schema(name, version)["$defs"][record.__name__]["properties"]
+        fields = tuple(field for field in fields if field.name in known)
+    return {field.name: _type_name(field.type) for field in fields}
+
+
+def _type_name(kind: inspect.Type) -> str:
+    if isinstance(kind, inspect.Metadata):
+        return _type_name(kind.type)
+    if isinstance(kind, inspect.UnionType):  # an optional field
+        return _type_name(next(other for other in kind.types if not isinstance(other, inspect.NoneType)))
+    return _TYPE_NAMES[type(kind)]
+
+
+_TYPE_NAMES = {
+    inspect.StrType: "string",
+    inspect.LiteralType: "string",
+    inspect.IntType: "int64",
+    inspect.FloatType: "float64",
+    inspect.BoolType: "bool",
+    inspect.ListType: "list",  # of strings
+}

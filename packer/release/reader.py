@@ -3,6 +3,7 @@
 import os
 import unicodedata
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from functools import cached_property
 from pathlib import Path
 from typing import Any, TypeVar, overload
@@ -20,7 +21,9 @@ from packer.core.limits import MAX_JSON_FILE_BYTES, MAX_SIDECAR_BYTES
 from packer.core.records import SPLITS, Codes, Rejection
 from packer.release import format as fmt
 from packer.release.folder import recover
+from packer.release.index import index_schema
 from packer.release.members import CODES_DTYPE, npy_header, unpack_sidecar
+from packer.release.upgrade import Upgrade
 
 Parsed = TypeVar("Parsed")
 
@@ -66,7 +69,7 @@ def read_manifest(folder: Path) -> fmt.Manifest:
     version = read_document(folder, fmt.MANIFEST, dict).get("format_version")
     if isinstance(version, int) and version > fmt.FORMAT_VERSION:
         raise DataError(
-            f"{folder} is in format {version}; this packer reads {fmt.FORMAT_VERSION}. Upgrade it."
+            f"{folder} is in format {version}; this packer reads up to {fmt.FORMAT_VERSION}. Upgrade it."
         )
     return read_document(folder, fmt.MANIFEST, fmt.Manifest)
 
@@ -85,6 +88,7 @@ class Release:
     def __init__(self, path: Path) -> None:
         self.manifest = read_manifest(path)
         self.path = path.absolute()
+        self._upgrade = Upgrade(self.path, self.lock) if self.manifest.format_version == 1 else None
         self._index_stamp = file_stamp(self.path / fmt.INDEX)
         self._shards = [shard.path for shard in self.manifest.shards if shard.path.startswith("data/")]
         members = [f"{m}_{part}" for m in ("codes", "record") for part in ("offset", "size", "xxh3")]
@@ -121,18 +125,33 @@ class Release:
     @cached_property
     def rejections(self) -> list[Rejection]:
         try:
-            return msgspec.json.Decoder(Rejection).decode_lines(_read_small(self.path / fmt.REJECTED))
+            stored = msgspec.json.Decoder(Rejection).decode_lines(_read_small(self.path / fmt.REJECTED))
         except (msgspec.DecodeError, UnicodeDecodeError) as error:
             raise DataError(f"{self.path / fmt.REJECTED} is damaged: {error}") from error
+        return list(map(self._upgrade.rejection, stored)) if self._upgrade else stored
+
+    @cached_property
+    def columns(self) -> list[str]:
+        """The names of the index's columns."""
+        with self._index_file() as file:
+            return list((index_schema() if self._upgrade else file.schema_arrow).names)
 
     def index(self, columns: Sequence[str] | None = None) -> pa.Table:
-        """A row a clip, in the order of positions."""
+        """A row for each clip, in the order of positions."""
+        columns = columns or self.columns
+        with self._index_file() as file:
+            if self._upgrade:
+                return self._upgrade.index(file.read(self._upgrade.stored_columns(columns)), columns)
+            return file.read(columns).select(columns)
+
+    @contextmanager
+    def _index_file(self) -> Iterator[pq.ParquetFile]:
         path = self.path / fmt.INDEX
         try:
-            table = pq.ParquetFile(path).read(columns)
-            if file_stamp(path) != self._index_stamp and sha256_file(path) != self.index_sha256:
-                raise DataError(f"{self.path} was rebuilt after it was opened; open it again.")
-            return table.select(columns) if columns else table
+            with pq.ParquetFile(path) as file:
+                if file_stamp(path) != self._index_stamp and sha256_file(path) != self.index_sha256:
+                    raise DataError(f"{self.path} was rebuilt after it was opened; open it again.")
+                yield file
         except (pa.ArrowException, OSError, KeyError) as error:
             raise DataError(f"{path} cannot be read: {error}") from error
 
@@ -157,7 +176,7 @@ class Release:
         raise UnknownClip(f"{self.path.name} has no clip with the id {clip_id!r}.{reason}")
 
     def sidecar(self, clip: str | int, kind: type[Parsed] = fmt.Sidecar) -> Parsed:  # type: ignore[assignment]
-        """Timed words, sentences and events, and the input record. `kind=SidecarHead` skips the record."""
+        """Timed words, sentences and events, and the input record. `SidecarSummary` skips that."""
         row = self._row(clip)
         offset, size, checksum = (column[row].as_py() for column in self._sidecar_index.columns)
         shard = fmt.sidecar_shard_of(self._shards[self._shard_numbers[row]])
@@ -200,6 +219,8 @@ class Release:
             raise self._damaged(shard, row) from error
         if npy[: len(header)] != header:
             raise self._damaged(shard, row)
+        if self._upgrade:
+            example.words_source = self._upgrade.words_source
         return example
 
     def __repr__(self) -> str:

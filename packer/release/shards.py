@@ -16,8 +16,8 @@ from xxhash import xxh3_64_hexdigest
 from packer.core.files import atomic_write
 from packer.core.records import Split
 from packer.release import format as fmt
+from packer.release.index import index_of
 from packer.release.members import CODES_DTYPE, npy_header
-from packer.release.schemas import index_schema
 
 _COPY_BYTES = 1 << 20
 
@@ -29,6 +29,7 @@ class PackedClip(Struct):
     split_source: fmt.SplitSource
     words: int
     events: int
+    measurements: dict[str, float]  # as `SidecarSummary.all_measurements` gives them
 
 
 class WrittenShards(Struct):
@@ -42,7 +43,7 @@ def write_shards(
 ) -> WrittenShards:
     """`earlier` is the release being replaced, if any: a shard with the same bytes there is linked."""
     data_path, sidecar_path = (fmt.shard_path(kind, split, number) for kind in ("data", "sidecars"))
-    rows = []
+    rows, measurements = [], []
     with ExitStack() as files:
         data = _Tar(folder / data_path, earlier / data_path, files)
         sidecars = _Tar(folder / sidecar_path, earlier / sidecar_path, files)
@@ -60,12 +61,13 @@ def write_shards(
                 row[f"{column}_offset"] = tar.add(f"{key}.{name}", member)
                 row[f"{column}_size"], row[f"{column}_xxh3"] = len(member), xxh3_64_hexdigest(member)
             rows.append(row)
+            measurements.append(clip.measurements)
         kept = data.finish() + sidecars.finish()
     shards = [
         fmt.Shard(path, split, len(rows), tar.size, tar.sha256.hexdigest())
         for path, tar in ((data_path, data), (sidecar_path, sidecars))
     ]
-    return WrittenShards(shards, pa.Table.from_pylist(rows, index_schema()), kept)
+    return WrittenShards(shards, index_of(rows, measurements), kept)
 
 
 def link_or_copy(source: Path, target: Path) -> None:

@@ -18,8 +18,8 @@ from packer.core.processes import process_map
 from packer.core.progress import progress
 from packer.core.records import Codes
 from packer.release import Example, Release
-from packer.release.format import SidecarHead, sidecar_shard_of
-from packer.release.heads import read_head
+from packer.release.format import SidecarSummary, sidecar_shard_of
+from packer.release.members import read_summary
 from packer.report.pages import write_data
 from packer.report.script import ScriptLine, Span, script_lines
 
@@ -100,7 +100,7 @@ def _write_rows(release: Release, folder: Path, rows: range) -> Survey:
             try:
                 example = release[row]
                 shard = release.path / sidecar_shard_of(entry["shard"])
-                head = read_head(shard, entry["sidecar_offset"], entry["sidecar_size"])
+                head = read_summary(shard, entry["sidecar_offset"], entry["sidecar_size"])
                 detail, transcript = _detail(example, head), example.transcript
                 codes.append(example.codes)
             except DataError as error:
@@ -114,7 +114,7 @@ def _write_rows(release: Release, folder: Path, rows: range) -> Survey:
     return survey
 
 
-def _detail(example: Example, head: SidecarHead) -> ClipDetail:
+def _detail(example: Example, head: SidecarSummary) -> ClipDetail:
     try:
         instruction = parse_instruction(example.instruction)
     except GrammarError as error:

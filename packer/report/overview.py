@@ -9,21 +9,14 @@ from markupsafe import Markup
 from msgspec import Struct
 from scipy.special import entr
 
-from packer.core.limits import LONG_CLIP_S
 from packer.core.timebase import PAUSE_S
 from packer.release import Release
-from packer.release.format import CARD
-from packer.release.totals import flag_counts
+from packer.release.format import CARD, MEANINGS
 from packer.report import plots
 from packer.report.clips import Survey
 
 _UNTITLED = "Release"
 _COMMONEST = 10
-_FLAG_MEANINGS = {
-    "too_long": f"Over {LONG_CLIP_S} s, which is too long to train on.",
-    "transcript_differs": "The timed words differ from the transcript that came with the input.",
-    "unrecognised_speech": "A stretch sounds like speech, but no words were recognised in it.",
-}
 
 
 class Plot(Struct):
@@ -32,7 +25,9 @@ class Plot(Struct):
     svg: Markup
 
 
-class Flag(Struct):
+class Count(Struct):
+    """The clips that have one flag, or that one check left out."""
+
     name: str
     meaning: str
     clips: int
@@ -47,8 +42,8 @@ def title_of(release: Release) -> str:
         return _UNTITLED
 
 
-def flags_of(index: pa.Table) -> list[Flag]:
-    return [Flag(name, _FLAG_MEANINGS.get(name, name), clips) for name, clips in flag_counts(index).items()]
+def explained(counts: dict[str, int]) -> list[Count]:
+    return [Count(name, MEANINGS.get(name, ""), clips) for name, clips in counts.items()]
 
 
 def commonest(counts: Counter[str]) -> list[tuple[str, int]]:

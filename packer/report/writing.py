@@ -8,8 +8,7 @@ import pyarrow as pa
 from packer.audit import Report, verify
 from packer.core.output import output_folder
 from packer.release import Release
-from packer.release.format import EXCLUDED
-from packer.release.totals import coverage_by
+from packer.release.index import check_counts, coverage_by, flag_counts
 from packer.report import overview
 from packer.report.clips import CHUNK_CLIPS, Survey, write_clips
 from packer.report.pages import write_data, write_page
@@ -51,7 +50,7 @@ def write_report(release_path: Path, out: Path, listening: Listening, audit: boo
         shared = {
             "title": overview.title_of(release),
             "coverage": {column: coverage_by(column, index, rate) for column in _FACETS},
-            "flags": overview.flags_of(index),
+            "flags": overview.explained(flag_counts(index)),
             "sample": sample,
         }
         write_page(folder / "clips.html", "clips.html", **shared)
@@ -61,6 +60,7 @@ def write_report(release_path: Path, out: Path, listening: Listening, audit: boo
             release=release,
             audit=findings,
             seed=listening.seed,
+            checks=overview.explained(check_counts(release.rejections)),
             unreadable=survey.unreadable,
             plots=overview.plots_of(index, survey),
             cues=overview.commonest(survey.cues),
@@ -79,7 +79,7 @@ def _write_list(release: Release, index: pa.Table, survey: Survey, sample: Sampl
         "clips": clips,
         "chunk_clips": CHUNK_CLIPS,
         "release": release.lock.plan_sha256,
-        "excluded": [rejection.id for rejection in release.rejections if rejection.reason == EXCLUDED],
+        "excluded": [rejection.id for rejection in release.rejections if rejection.check == "exclude"],
     }
     write_data(folder, "list", listed)
     write_data(folder, "search", survey.searched)

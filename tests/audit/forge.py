@@ -21,7 +21,7 @@ from packer.instruction import render_instruction, render_script, sentences_of, 
 from packer.release import format as fmt
 from packer.release import open_release
 from packer.release.documents import About, write_documents
-from packer.release.schemas import index_schema
+from packer.release.index import index_schema
 from packer.release.shards import tar_member
 
 
@@ -65,7 +65,7 @@ class Forge:
     def __init__(self, folder):
         release = open_release(folder)
         self.folder, self.lock, self.rejections = folder, release.lock, release.rejections
-        self.clips = []
+        self.clips, self.further = [], []  # the second: measurements that not every index has
         for example, row in zip(release, release.index().to_pylist(), strict=True):
             record = msgspec.structs.asdict(example)
             codes = record.pop("codes")
@@ -109,7 +109,7 @@ class Forge:
                     shards.append(
                         fmt.Shard(path, split, len(clips), len(tar), hashlib.sha256(tar).hexdigest())
                     )
-        index = pa.Table.from_pylist(rows, index_schema())
+        index = [pa.Table.from_pylist(rows, index_schema(self.further))]
         write_documents(
             self.folder, SPLITS, shards, index, self.rejections, self.lock, About("T", None, None)
         )

@@ -109,7 +109,7 @@ AS_FOUND = {
     },
     "the credits missing": (remove("LICENSES/CREDITS.md"), "file-missing"),
     "a stray shard": (lambda f: shutil.copy(f / TEST, f / "data/train/train-00001.tar"), "file-stray"),
-    "a shard cut": (edit(TRAIN, lambda b: b[:9000]), "file-size shard-tar shard-members"),
+    "a shard cut": (edit(TRAIN, lambda b: b[: b.index(b'{"id"') + 9]), "file-size shard-tar shard-members"),
     "a shard emptied": (edit(TRAIN, lambda b: b""), "file-size shard-tar"),
     "a shard grown to a terabyte": (grown(TRAIN), "file-size shard-tar"),
     "a bit of the codes flipped": (flip(TRAIN, 700), "file-hash index-values"),
@@ -127,7 +127,7 @@ AS_FOUND = {
     "a manifest of a terabyte": (grown("manifest.json"), "file-size"),
     "an index of a terabyte": (grown("index.parquet"), "file-size schema"),
     "rejections of a terabyte": (grown("rejected.jsonl"), "file-size schema"),
-    "a later format": (manifest(lambda m: m.update(format_version=2)), "schema"),
+    "a later format": (manifest(lambda m: m.update(format_version=3)), "schema"),
     "a path that climbs out": (manifest(lambda m: m["shards"][0].update(path=f"../{TRAIN}")), "schema"),
     "an absolute path": (manifest(lambda m: m["shards"][0].update(path=f"/{TRAIN}")), "schema"),
     "a digest of a file outside": (

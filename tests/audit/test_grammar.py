@@ -89,7 +89,7 @@ def printed_and_audited(caption, words, sentences, events, duration_s):
 
     findings = Findings()
     cued = tuple(fmt.CuedSentence(s.start, s.end, s.cue) for s in sentences)
-    head = fmt.SidecarHead(words=words, sentences=cued, events=events, measurements={}, script_wer=None)
+    head = fmt.SidecarSummary(words=words, sentences=cued, events=events, measurements={}, script_wer=None)
     check_against_sidecar(printed, head, "clip", duration_s, findings)
     assert findings.listed() == []
     return printed

@@ -1,13 +1,21 @@
 """Damage to the meaning alone: every checksum, size, offset and total is worked out again."""
 
 import gzip
+from itertools import permutations
+from types import SimpleNamespace
 
 import numpy as np
+import pyarrow as pa
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 from msgspec import Raw
 
 from packer.audit import verify
-from packer.core.records import Rejection
+from packer.audit.leakage import Spans
+from packer.core.records import SPLITS, Rejection
+from packer.release import open_release
+from packer.release.index import index_schema
 from tests.audit.forge import errors_of, npy, warnings_of
 
 CLIP = "en-station-1"  # in train; two sentences with a pause between them
@@ -149,6 +157,18 @@ DAMAGE = {
     "two sidecars exchanged": (sidecars_exchanged, "instruction-words instruction-cues sidecar-times"),
     "a scenario in two splits": (scenario_in_two_splits, "leak-scenario"),
     "identical audio in two splits": (audio_in_two_splits, "leak-audio"),
+    "an end without a start": (record(end=9.0), "record"),
+    "a span of another length": (record(start=1.0, end=9.0), "frames"),
+    "a measurement only in the sidecar": (
+        lambda f: f[CLIP].sidecar["measurements"].update(x=1),
+        "index-values",
+    ),
+    "a measurement only in the index": (lambda f: f[CLIP].row.update(snr_db=40.0), "index-values"),
+    "a column that no sidecar has": (
+        lambda f: (f.further.append("x"), f[CLIP].row.update(x=1)),
+        "index-values",
+    ),
+    "another script_wer in the sidecar": (lambda f: f[CLIP].sidecar.update(script_wer=0.5), "index-values"),
     "a reference in another split": (record(reference_id=TEST), "leak-reference"),
     "a reference that is not there": (record(reference_id="nobody"), "reference"),
     "a reference of another voice": (record(reference_id="de-station-1"), "reference"),
@@ -260,3 +280,50 @@ def test_near_copies_are_found_among_many_transcripts_that_share_a_phrase(forge)
         finding.clip for finding in verify(forge.folder).warnings if finding.check == "similar-transcript"
     }
     assert found == {f"test-{number}" for number in range(50)}
+
+
+def place_in_one_recording(forge, starts):
+    for clip, start in starts.items():
+        facts = forge[clip].record
+        facts.update(audio_sha256="1" * 64, start=start, end=start + facts["duration_s"])
+
+
+@pytest.mark.parametrize(
+    ("gap_s", "leaks", "references"), [(0, set(), set()), (-0.01, {"leak-audio"}, {"reference"})]
+)
+def test_spans_of_one_recording_may_touch_but_not_overlap(forge, gap_s, leaks, references):
+    following = 0.1 + forge[CLIP].record["duration_s"] + gap_s
+    for other, expected in ((TEST, leaks), (forge[CLIP].record["reference_id"], references)):
+        place_in_one_recording(forge, {TEST: 500.0} | {CLIP: 0.1, other: following})
+        forge.seal()
+        assert errors_of(verify(forge.folder)) == expected
+
+
+@given(
+    st.lists(st.tuples(st.sampled_from("ab"), st.integers(0, 9), st.integers(0, 4), st.sampled_from(SPLITS)))
+)
+def test_the_sweep_finds_what_comparing_all_pairs_finds(clips):
+    rows = [
+        {"audio_sha256": name, "start": at, "end": at + length if length else None}
+        for name, at, length, _ in clips
+    ]
+    spans = Spans(SimpleNamespace(table=pa.Table.from_pylist(rows, index_schema())))
+    splits = [split for *_, split in clips]
+    expected = {
+        row
+        for row, other in permutations(range(len(clips)), 2)
+        if splits[row] != splits[other]
+        and spans.overlap(row, other)
+        and (clips[other][1], other) < (clips[row][1], row)
+    }
+    assert sorted(row for row, _ in spans.overlaps_across(splits)) == sorted(expected)
+
+
+def test_a_new_measurement_is_a_column_after_the_usual_ones(forge):
+    forge.further.append("breathiness")
+    forge[CLIP].row["breathiness"] = forge[CLIP].sidecar["measurements"]["breathiness"] = 0.25
+    forge.seal()
+    assert verify(forge.folder).errors == []
+    index = open_release(forge.folder).index()
+    assert index.column_names[-2:] == ["dnsmos", "breathiness"]
+    assert index["breathiness"].drop_null().to_pylist() == [0.25]

@@ -12,12 +12,12 @@ import webdataset
 
 import packer
 from packer.core.text import word_errors
-from packer.release.schemas import DESCRIBED, json_schema
+from packer.release.format import DESCRIBED, json_schema
 from tests.corpora import make_rows, write_jsonl
 from tests.support import DATA, EXAMPLES, ROOT, TINY_CHECKPOINT
 
 
-def assert_loads_exactly(folder, cache):
+def assert_loads_exactly(folder, cache, **upgraded):
     release = packer.open_release(folder)
     splits = {name: release.split(name) for name, totals in release.manifest.splits.items() if totals.clips}
     for streaming in (False, True):
@@ -29,7 +29,7 @@ def assert_loads_exactly(folder, cache):
         for name, examples in splits.items():
             for example, row, sidecar in zip(examples, rows[name], sidecars[name], strict=True):
                 assert np.array_equal(row["codes.npy"], example.codes)
-                assert packer.Example(**row["json"], codes=example.codes) == example
+                assert packer.Example(**upgraded | row["json"], codes=example.codes) == example
                 assert sidecar["__key__"] == row["__key__"]
                 assert json.loads(sidecar["sidecar.txt.gz"])["source"] == release.sidecar(example.id).source
     shards = [str(folder / shard.path) for shard in release.manifest.shards if shard.path.startswith("data/")]
@@ -96,7 +96,7 @@ def test_datasets_notices_a_shard_cut_between_clips(build, tmp_path):
 def test_a_stored_format_1_release_opens_whole_and_verifies(tmp_path):
     stored = DATA / "format-1"
     assert packer.verify(stored).errors == []
-    assert_loads_exactly(stored, tmp_path)
+    assert_loads_exactly(stored, tmp_path, words_source="given")
     release = packer.open_release(stored)
     assert (len(release), len(release.rejections)) == (12, 1)
     example = release["en-station-1"]

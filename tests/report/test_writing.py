@@ -9,9 +9,8 @@ from packer import audio, open_release
 from packer.core import deflate
 from packer.core.errors import ClipError, UsageError
 from packer.core.records import Word
-from packer.release.format import SidecarHead
-from packer.release.heads import read_head
-from packer.release.members import sidecar_member, sidecar_opening
+from packer.release.format import SidecarSummary
+from packer.release.members import read_summary, sidecar_member, sidecar_opening
 from packer.report import playable, sample, writing
 from packer.report.clips import write_clips
 from packer.report.sample import Listening, choose_rows
@@ -88,14 +87,14 @@ def test_the_survey_counts_what_the_release_holds(release, tmp_path):
 
 def test_a_sidecar_is_read_only_as_far_as_its_head(tmp_path):
     words = tuple(Word(f'{hashlib.md5(b"%d" % n).hexdigest()},"source":', n, n + 1) for n in range(2000))
-    head = SidecarHead(words=words, sentences=(), events=(), measurements={}, script_wer=None)
+    head = SidecarSummary(words=words, sentences=(), events=(), measurements={}, script_wer=None)
     member = sidecar_member(sidecar_opening(head), [deflate.piece(np.random.default_rng(0).bytes(1 << 20))])
     shard = tmp_path / "shard"
     shard.write_bytes(bytes(512) + member[: len(member) // 2])
-    assert read_head(shard, 512, len(member)) == head
+    assert read_summary(shard, 512, len(member)) == head
     for offset, size in ((512, 5000), (0, len(member))):
         with pytest.raises(ClipError, match="its sidecar is"):
-            read_head(shard, offset, size)
+            read_summary(shard, offset, size)
 
 
 def test_a_report_is_repeatable_and_holds_no_local_path(report, release, tmp_path):

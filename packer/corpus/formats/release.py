@@ -13,14 +13,14 @@ from packer.corpus.records import Home, parse_record
 from packer.corpus.rows import Listing, Row, Section, merge_notes
 from packer.release import Release
 from packer.release.folder import is_release
-from packer.release.format import SidecarHead
+from packer.release.format import SidecarSummary
 
 _SECTION_CLIPS = 8192
 _SECTION_BYTES = 16 << 20  # of compressed sidecars
 _FACTS = ("id", "language", "scenario", "subset", "split", "voice", "start", "end")
 
 
-class _Sidecar(SidecarHead, kw_only=True):
+class _Sidecar(SidecarSummary, kw_only=True):
     source: msgspec.Raw
     annotations: list[msgspec.Raw]
 
