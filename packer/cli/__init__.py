@@ -1,15 +1,21 @@
 """The `packer` command. Its modules only parse and print, and import the rest when a command runs."""
 
+import errno
 import io
+import os
+import signal
 import sys
-from collections.abc import Callable
+import tempfile
+from collections.abc import Callable, Iterator
 from concurrent.futures import BrokenExecutor
+from contextlib import contextmanager
 
 import typer
 
 from packer.cli import build, curate, cut, export, init, mine, review
 from packer.cli.tables import printable
 from packer.core.errors import PackerError
+from packer.core.files import NO_ROOM
 
 _PANELS: dict[str, tuple[Callable[..., None], ...]] = {
     "Make a release": (init.init, cut.cut, build.build, build.fetch, build.cache),
@@ -49,13 +55,48 @@ def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # a terminal may lack a clip's characters
     try:
-        app(prog_name="packer")
+        with _orderly_ending():
+            app(prog_name="packer")
     except PackerError as error:
         _fail(str(error), error.exit_status)
     except BrokenExecutor:
         _fail("A worker process died, perhaps for lack of memory. Run the command again.", 1)
-    except OSError as error:  # a full disk, a missing permission
-        _fail(f"{error.filename}: {error.strerror}" if error.filename else str(error.strerror or error), 1)
+    except OSError as error:
+        _fail(_explained(error), 1)
+
+
+@contextmanager
+def _orderly_ending() -> Iterator[None]:
+    """Ctrl-C, SIGTERM and a closed terminal unwind the command, so that it deletes its temporary files."""
+    received: list[int] = []
+
+    def interrupt(number: int, _: object) -> None:
+        received.append(number)
+        # Only Ctrl-C may interrupt the cleaning up: `timeout` and Slurm can send their signal twice.
+        if len(received) == 1 or number == signal.SIGINT:
+            raise KeyboardInterrupt
+
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+        if signal.getsignal(number) != signal.SIG_IGN:  # as it is under `nohup`
+            signal.signal(number, interrupt)
+    try:
+        yield
+    finally:
+        if received:  # whatever error a library has made of the interruption
+            sys.exit(128 + received[0])
+
+
+def _explained(error: OSError) -> str:
+    reason = str(error.strerror or error)
+    if error.errno == errno.EMFILE:
+        return f"{reason}. Raise the limit, for example with `ulimit -n 4096`, and run the command again."
+    if error.errno in NO_ROOM and error.filename:
+        temporary = str(error.filename).startswith(os.path.join(tempfile.gettempdir(), "packer-"))
+        other = ", or set TMPDIR to another folder" if temporary else ""
+        return (
+            f"Cannot write to {error.filename}: {reason}. Make room there{other}, and run the command again."
+        )
+    return f"{error.filename}: {reason}" if error.filename else reason
 
 
 def _fail(message: str, status: int) -> None:

@@ -12,6 +12,8 @@ from typing import BinaryIO
 
 Stamp = tuple[int, int, int]  # size, mtime and ctime in ns. A file with the same stamp has not changed
 
+NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+
 
 def stamp(path: str | Path) -> Stamp:
     status = os.stat(path)
@@ -43,12 +45,23 @@ def sync(path: Path) -> None:
 
 
 @contextmanager
+def writing_in(folder: str | Path) -> Iterator[None]:
+    """Names the folder in the error of a full disk. A failed write does not know its own file's name."""
+    try:
+        yield
+    except OSError as error:
+        if error.errno in NO_ROOM and error.filename is None:
+            error.filename = str(folder)
+        raise
+
+
+@contextmanager
 def atomic_write(path: Path) -> Iterator[BinaryIO]:
     """Write a file that appears whole or not at all."""
     path.parent.mkdir(parents=True, exist_ok=True)
     partial = path.with_name(f".{uuid.uuid4().hex}.partial")
     try:
-        with partial.open("wb") as file:
+        with writing_in(path.parent), partial.open("wb") as file:
             yield file
             file.flush()
             os.fsync(file.fileno())

@@ -1,13 +1,15 @@
 """Process pools that need no `__main__` guard, notice a dead worker and never outlive their owner."""
 
+import errno
 import math
 import os
+import resource
 import signal
 import threading
 import time
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import BrokenExecutor, Executor, Future
+from concurrent.futures import BrokenExecutor, Executor, Future, ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from functools import partial
 from itertools import chain, islice
@@ -19,6 +21,8 @@ Task = TypeVar("Task")
 Result = TypeVar("Result")
 
 _RETRIES = 2  # how often a task is tried again after its process died
+_DESCRIPTORS_A_POOL = 32  # for its pipes, and for the files that its owner opens meanwhile
+_USUAL_DESCRIPTORS = 1024
 
 
 class Mapper(Protocol):
@@ -52,8 +56,6 @@ class Pool:
         return result
 
     def _start(self, function: Callable[..., Result], *arguments: object) -> Future[Result]:
-        import loky
-
         with self._lock:
             if self._closed:
                 raise RuntimeError("the pool is closed")
@@ -62,19 +64,32 @@ class Pool:
                     return self._executor.submit(function, *arguments)
                 except BrokenExecutor:
                     pass  # callers learn of it from their futures; new work gets new processes
-            threads = str(self._library_threads)
-            self._executor = loky.ProcessPoolExecutor(
-                self.size,
-                initializer=_follow_owner,
-                initargs=(os.getpid(),),
-                env={
-                    "OMP_NUM_THREADS": threads,
-                    "MKL_NUM_THREADS": threads,
-                    "OPENBLAS_NUM_THREADS": "1",
-                    "LOKY_MAX_MEMORY_LEAK_SIZE": "1e15",  # or loky mistakes a loaded model for a leak
-                },
-            )
-            return self._executor.submit(function, *arguments)
+            # Ctrl-C interrupts only the main thread, so in another it cannot leave a worker half started.
+            with ThreadPoolExecutor(1) as thread:
+                return thread.submit(self._start_workers, function, *arguments).result()
+
+    def _start_workers(self, function: Callable[..., Result], *arguments: object) -> Future[Result]:
+        from multiprocessing import resource_tracker
+
+        import loky
+
+        _reserve_descriptors(_DESCRIPTORS_A_POOL + 2 * self.size)
+        # Workers inherit this thread's blocked signals, so Ctrl-C cannot reach one even while it starts.
+        resource_tracker.ensure_running()  # starting this would unblock it again
+        signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT})
+        threads = str(self._library_threads)
+        self._executor = loky.ProcessPoolExecutor(
+            self.size,
+            initializer=_follow_owner,
+            initargs=(os.getpid(),),
+            env={
+                "OMP_NUM_THREADS": threads,
+                "MKL_NUM_THREADS": threads,
+                "OPENBLAS_NUM_THREADS": "1",
+                "LOKY_MAX_MEMORY_LEAK_SIZE": "1e15",  # or loky mistakes a loaded model for a leak
+            },
+        )
+        return self._executor.submit(function, *arguments)
 
     def map(self, function: Callable[[Task], Result], tasks: Iterable[Task], /) -> Iterator[Result]:
         """Runs `function` over the tasks on the workers, and yields the results in order."""
@@ -131,9 +146,21 @@ def batched(
         yield batch
 
 
+def _reserve_descriptors(count: int) -> None:
+    """Raises the limit on open files if need be. Workers that met it while starting would crash."""
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    needed = len(os.listdir("/dev/fd")) + count  # noqa: PTH208
+    wanted = needed + _USUAL_DESCRIPTORS
+    if hard != resource.RLIM_INFINITY:
+        if hard < needed:
+            raise OSError(errno.EMFILE, os.strerror(errno.EMFILE))
+        wanted = min(wanted, hard)
+    if soft != resource.RLIM_INFINITY and soft < wanted:
+        resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))
+
+
 def _follow_owner(owner: int) -> None:
-    """Makes a worker ignore Ctrl-C, which its parent handles, and exit when the parent dies."""
-    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    """Makes a worker exit when its parent dies."""
 
     def watch() -> None:
         while os.getppid() == owner:

@@ -1,4 +1,5 @@
 import os
+import signal
 import time
 from contextlib import closing
 
@@ -14,3 +15,9 @@ def test_a_worker_that_holds_a_model_is_kept():
         worker = pool.submit(os.getpid)()
         pool.submit(load)()
         assert pool.submit(os.getpid)() == worker
+
+
+def test_workers_never_hear_ctrl_c_though_their_owner_does():
+    with closing(Pool(1)) as pool:
+        assert signal.SIGINT in pool.submit(signal.pthread_sigmask, signal.SIG_BLOCK, [])()
+    assert signal.SIGINT not in signal.pthread_sigmask(signal.SIG_BLOCK, [])
