@@ -31,9 +31,10 @@ class Word(Struct, frozen=True, omit_defaults=True, gc=False):
     text: str
     start: float
     end: float
-    # The recogniser's own times, where start and end were refined from the signal.
+    # The recogniser's or the input's own times, where start and end were fitted to the signal.
     raw_start: float | None = None
     raw_end: float | None = None
+    joined: bool = False  # no space comes before it, as in Chinese
 
 
 class Sentence(Struct, frozen=True, omit_defaults=True):
@@ -70,6 +71,17 @@ class Recognition(Struct, frozen=True):
 
     words: tuple[Word, ...]
     flags: tuple[str, ...] = ()
+    confidence: float = 1.0  # the mean over the words, from 0 to 1
+    # Probabilities by language code. The audio is asked only where the text leaves a doubt.
+    text_languages: dict[str, float] = {}
+    audio_languages: dict[str, float] = {}
+
+
+class Doubt(Struct, frozen=True):
+    """Why a sound clip would teach something false."""
+
+    check: str
+    reason: str
 
 
 class Rejection(Struct, frozen=True, order=True):

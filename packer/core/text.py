@@ -1,12 +1,90 @@
-"""Word error rate, ignoring case and punctuation."""
+"""Texts as words and sentences, and word error rates that ignore case and punctuation."""
 
 import re
 import unicodedata
+from collections.abc import Iterable, Iterator, Sequence
+from typing import NamedTuple
 
 from rapidfuzz.distance import Levenshtein
 
-_STAGE_DIRECTION = re.compile(r"<\w[^<>]*>|\[[^\[\]]*\]")  # <sigh>, [laughter]
+from packer.core.records import Word
+
+# Thai, Lao, Tibetan, Myanmar, Khmer, kana and Han: scripts that put no space between words.
+UNSPACED = re.compile(
+    "[\u0e00-\u0fff\u1000-\u109f\u1780-\u17ff\u3005-\u3007\u3040-\u30ff\u3400-\u9fff\uf900-\ufaff"
+    "\uff66-\uff9f\U00020000-\U000323af]"
+)
+# <sigh> and </i>, but not the signs in "a<b and c>d" or "x < 5 and y > 3".
+ANGLE_TAG = r"</?[^\W\d][^\s<>]*>|(?<!\w)<[^\W\d][^<>]{0,40}(?<! )>(?!\w)"
+
+_STAGE_DIRECTION = re.compile(rf"{ANGLE_TAG}|\[[^\[\]]*\]")
 _WORD = re.compile(r"\w+")
+
+_SENTENCE_ENDS = (*".!?…", *"。！？｡", *"؟۔।॥։።။។")
+_CLOSERS = "\"'”’“‘»«›‹」』）】》"
+# Short forms that are seldom a sentence's last word, in English, German, French, Spanish and Italian.
+_TITLES = (
+    "mr mrs ms messrs dr prof st sr jr rev gen col capt lt sgt gov sen hon mt ft vs approx cf vol fig dept "
+    "hr hrn fr nr bzw ca vgl ggf evtl inkl zzgl sog bspw str abs mio mrd dipl ing mme mlle mm sra srta dott"
+)
+_ABBREVIATION = re.compile(rf"\W*(?:{_TITLES.replace(' ', '|')}|(?:[^\W\d]{{1,2}}\.)*[^\W\d])\.", re.I)
+_ORDINAL = re.compile(r"\d{1,2}\.")  # "am 3. Oktober"
+_DOTTED_ORDINALS = {"bs", "cs", "da", "de", "et", "fi", "hr", "hu", "is", "lv", "no", "pl", "sk", "sl", "tr"}
+
+
+class Token(NamedTuple):
+    """A word that has no times yet."""
+
+    text: str
+    joined: bool = False  # no space comes before it
+
+
+def tokens(text: str) -> Iterator[Token]:
+    """What lies between spaces; in a script without spaces, each character with its marks and punctuation."""
+    for chunk in text.split():
+        parts = _characters(chunk) if UNSPACED.search(chunk) else [chunk]
+        yield from (Token(part, position > 0) for position, part in enumerate(parts))
+
+
+def _characters(chunk: str) -> list[str]:
+    parts = [""]
+    last = ""  # the last letter or digit of the open part
+    for char in chunk:
+        category = unicodedata.category(char)
+        is_letter = category[0] in "LN" and category != "Lm"
+        if last and (
+            category in ("Ps", "Pi")
+            or (is_letter and (UNSPACED.match(char) or UNSPACED.match(last) or parts[-1][-1] in "。！？，、"))
+        ):
+            parts.append("")
+            last = ""
+        parts[-1] += char
+        last = char if is_letter else last
+    return parts
+
+
+def joined_text(words: Iterable[Word | Token]) -> str:
+    return "".join([word.text if word.joined else f" {word.text}" for word in words]).lstrip(" ")
+
+
+def is_abbreviation(word: str) -> bool:
+    """Whether it is a title, an initial, or letters with dots as in "e.g."."""
+    return word != "I." and not UNSPACED.search(word) and bool(_ABBREVIATION.fullmatch(word))
+
+
+def sentence_ends(words: Sequence[Word], language: str | None) -> list[bool]:
+    """For each word, whether a sentence ends with it."""
+    has_capitals = any(word.text[0].isupper() for word in words)
+
+    def ends(word: str, following: str) -> bool:
+        if not word.rstrip(_CLOSERS).endswith(_SENTENCE_ENDS):
+            return False
+        if not word.endswith(".") or word.endswith(".."):
+            return True
+        is_ordinal = language in _DOTTED_ORDINALS and _ORDINAL.fullmatch(word)
+        return not (is_abbreviation(word) or is_ordinal or (has_capitals and following[0].islower()))
+
+    return [*map(ends, (word.text for word in words), (word.text for word in words[1:])), True][: len(words)]
 
 
 def spoken_part(text: str) -> str:
@@ -22,7 +100,7 @@ def comparable_words(text: str) -> list[str]:
 
 
 def word_errors(reference: str, heard: str) -> tuple[int, int]:
-    """Returns the edit distance in words, and the number of words in the reference."""
+    """Edits needed, and words in the reference."""
     expected = comparable_words(reference)
     return Levenshtein.distance(expected, comparable_words(heard)), len(expected)
 

@@ -1,5 +1,8 @@
 """Where a recording has sound, every 10 ms: all that cutting and timing need to know of the signal."""
 
+from bisect import bisect_left, bisect_right
+from collections.abc import Sequence
+from itertools import accumulate
 from typing import NamedTuple
 
 import numpy as np
@@ -7,7 +10,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 from scipy import fft, ndimage
 
-from packer.core.records import Waveform
+from packer.core.records import Event, Waveform, Word
 from packer.core.timebase import SPEECH_RATE, frame_count
 
 STEP_SAMPLES = 160
@@ -40,9 +43,13 @@ class Span(NamedTuple):
     start: float
     end: float
 
+    @property
+    def seconds(self) -> float:
+        return self.end - self.start
+
 
 class Sound(NamedTuple):
-    level_db: NDArray[np.float32]  # [steps]
+    level_db: NDArray[np.int8]  # [steps]
     bursts: list[Span]  # stretches of sound between silences, in order
 
 
@@ -50,10 +57,31 @@ def steps(seconds: float) -> int:
     return round(seconds / STEP_S)
 
 
+def runs(mask: NDArray[np.bool_]) -> list[list[int]]:
+    """The first index of each run of true values, and the index after it."""
+    found: list[list[int]] = (
+        np.flatnonzero(np.diff(mask, prepend=False, append=False)).reshape(-1, 2).tolist()
+    )
+    return found
+
+
+def parts_within(spans: Sequence[Span], window: Span) -> list[Span]:
+    """What lies in the window of the spans, which are in order and do not overlap."""
+    first = bisect_right(spans, window.start, key=lambda span: span.end)
+    last = bisect_left(spans, window.end, key=lambda span: span.start)
+    return [Span(max(start, window.start), min(end, window.end)) for start, end in spans[first:last]]
+
+
+def gaps_between(items: Sequence[Word | Event | Span], duration_s: float) -> list[Span]:
+    """The time before each item, and after the last. They are ordered by start; a gap may be negative."""
+    starts = accumulate((item.end for item in items), max, initial=0.0)
+    return list(map(Span, starts, [*(item.start for item in items), duration_s]))
+
+
 def find_sound(clip: Waveform) -> Sound:
     """Sound is what stands out, in any band, from the noise around it, and is not far below the speech."""
     if clip.shape[0] < len(_WINDOW):
-        return Sound(np.empty(0, np.float32), [])
+        return Sound(np.empty(0, np.int8), [])
     power = _band_power(clip)
     level = _decibels(power.sum(axis=1))
     floor = ndimage.grey_opening(_decibels(_smooth(power, 9)), (steps(_FLOOR_S), 1))
@@ -68,12 +96,13 @@ def find_sound(clip: Waveform) -> Sound:
     faint = _lasting((over_floor > _FAINT_OVER_FLOOR_DB) & (hiss_under_peak < _FAINT_UNDER_PEAK_DB))
     audible = faint & ndimage.maximum_filter1d(strong, 2 * steps(_FAINT_REACH_S) + 1)
     bursts: list[Span] = []
-    for first, last in np.flatnonzero(np.diff(audible, prepend=False, append=False)).reshape(-1, 2).tolist():
+    for first, last in runs(audible):
         start = max(first * STEP_S - float(hidden_db[first]) / _RISE_DB_A_SECOND, 0)
         end = min(last * STEP_S + float(hidden_db[last - 1]) / _DECAY_DB_A_SECOND, len(level) * STEP_S)
         joins = bursts and start - bursts[-1].end < _MIN_SILENCE_S + hidden_db[first] * _LOST_S_A_DB
         bursts.append(Span(bursts.pop().start if joins else start, end))
-    return Sound(level, [burst for burst in bursts if strong[steps(burst.start) : steps(burst.end)].any()])
+    bursts = [burst for burst in bursts if strong[steps(burst.start) : steps(burst.end)].any()]
+    return Sound(np.rint(level).astype(np.int8), bursts)
 
 
 def _speech_peak(level: NDArray[np.float32], sounding: NDArray[np.bool_]) -> NDArray[np.float32]:

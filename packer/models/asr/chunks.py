@@ -2,14 +2,14 @@
 
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterator, Sequence
-from itertools import accumulate, pairwise
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
 
 from packer.core.records import Event, Samples, Waveform, Word
 from packer.core.timebase import SPEECH_RATE, to_samples
-from packer.models.sound import STEP_S, Sound, Span, steps
+from packer.models.sound import STEP_S, Sound, Span, gaps_between, parts_within, steps
 
 MAX_CHUNK_S = 20.0  # a longer stretch is cut even if it has no pause
 CHUNK_S = 10.0  # a longer stretch is cut if it has a pause
@@ -19,6 +19,12 @@ _QUIET_S = 0.15
 _MISSED_S = 0.8  # less sound than this between two words may be a drawl or a cough
 _SLIVER_S = 0.05  # what a word leaves uncovered of its own sound
 _CONTEXT_S = 0.25
+
+
+class HeardWord(Word, frozen=True, gc=False):
+    """A word as a model gives it for a chunk, if the model says how sure it is."""
+
+    confidence: float = 1.0  # the probability of its least likely piece
 
 
 class Chunk(NamedTuple):
@@ -58,33 +64,29 @@ def split(whole: Span, sound: Sound, chunk_s: float) -> Iterator[Span]:
         pending += [Span(cut, end), Span(start, cut)]
 
 
-def wordless_sound(known: Sequence[Word | Event], sound: Sound, duration_s: float) -> list[Span]:
-    """The stretches outside all that is known which hold enough sound to be speech that was missed."""
-    known = sorted(known, key=lambda item: item.start)
-    gap_starts = accumulate((item.end for item in known), max, initial=0.0)
+def wordless_sound(words: Sequence[Word | Event], sound: Sound, duration_s: float) -> list[Span]:
+    """The stretches outside the words which hold enough of a voice to be speech that was missed."""
     missed = []
-    for gap in map(Span, gap_starts, [*(item.start for item in known), duration_s]):
-        heard = [
-            Span(max(start, gap.start), min(end, gap.end)) for start, end in _touching(gap, sound.bursts)
-        ]
-        heard = [span for span in heard if span.end - span.start > _SLIVER_S]
-        if sum(end - start for start, end in heard) >= _MISSED_S:
+    for gap in gaps_between(sorted(words, key=lambda word: word.start), duration_s):
+        heard = [span for span in parts_within(sound.bursts, gap) if span.seconds > _SLIVER_S]
+        if sum(span.seconds for span in heard) >= _MISSED_S:
             start, end = heard[0].start - _CONTEXT_S, heard[-1].end + _CONTEXT_S
             missed.append(Span(max(start, gap.start), min(end, gap.end)))
     return missed
 
 
-def _touching(span: Span, bursts: Sequence[Span], neighbours: int = 0) -> Sequence[Span]:
+def _touching(span: Span, bursts: Sequence[Span]) -> Sequence[Span]:
+    """The bursts in the span, and one more on each side."""
     first = bisect_right(bursts, span.start, key=lambda burst: burst.end)
     last = bisect_left(bursts, span.end, key=lambda burst: burst.start)
-    return bursts[max(first - neighbours, 0) : last + neighbours]
+    return bursts[max(first - 1, 0) : last + 1]
 
 
 def _longest_silence(window: Span, bursts: Sequence[Span]) -> tuple[float, float]:
     """The length and middle of the longest silence whose middle is in the window; zeros if there is none."""
     silences = (
         (after.start - before.end, (before.end + after.start) / 2)
-        for before, after in pairwise(_touching(window, bursts, neighbours=1))
+        for before, after in pairwise(_touching(window, bursts))
     )
     return max((found for found in silences if window.start < found[1] < window.end), default=(0.0, 0.0))
 

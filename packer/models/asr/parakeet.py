@@ -21,7 +21,7 @@ from packer.core.processes import batched
 from packer.core.records import Word
 from packer.core.timebase import SPEECH_RATE, frame_count, to_samples, to_seconds
 from packer.models import pinned
-from packer.models.asr.chunks import MAX_CHUNK_S, Chunk
+from packer.models.asr.chunks import MAX_CHUNK_S, Chunk, HeardWord
 from packer.models.asr.conformer import ConformerLayer, Linear
 from packer.models.scheduling import scheduler
 
@@ -30,6 +30,7 @@ class Token(NamedTuple):
     id: int
     frame: int
     frames: int
+    per_mille: int  # the model's probability for it
 
 
 class Decoder:
@@ -55,11 +56,12 @@ class Decoder:
         ends = lengths.tolist()
         while True:
             logits = self._head(F.relu(encoded[rows, frame.clamp(max=frames - 1)] + predicted))
-            token, duration = logits[:, : self._vocabulary].argmax(1), logits[:, self._vocabulary :].argmax(1)
+            scores, duration = logits[:, : self._vocabulary], logits[:, self._vocabulary :].argmax(1)
+            token, per_mille = scores.argmax(1), (1000 * scores.softmax(1).amax(1)).long()
             spoke = token != self._blank
             stalled = (stalled + 1) * (duration == 0)
             duration = torch.maximum(duration, ~spoke | (stalled >= self._max_steps_a_frame))
-            steps = [Token(*step) for step in torch.stack([token, frame, duration], 1).tolist()]
+            steps = [Token(*step) for step in torch.stack([token, frame, duration, per_mille], 1).tolist()]
             emitted = [
                 row for row, step in enumerate(steps) if step.id != self._blank and step.frame < ends[row]
             ]
@@ -179,7 +181,9 @@ class Parakeet:
             if text:
                 frames = group[0].frame, last.frame + last.frames
                 start, end = (min(chunk.start + frame * _FRAME_SAMPLES, chunk.end) for frame in frames)
-                yield Word(text, to_seconds(start, SPEECH_RATE), to_seconds(end, SPEECH_RATE))
+                times = to_seconds(start, SPEECH_RATE), to_seconds(end, SPEECH_RATE)
+                confidence = min(token.per_mille for token in spoken or group) / 1000
+                yield HeardWord(text, *times, confidence=confidence)
 
     def _text(self, tokens: Sequence[Token]) -> str:
         ids = [token.id for token in tokens]

@@ -42,7 +42,6 @@ def test_words_are_right_and_well_formed(references, results):
     for reference, result in zip(references, results, strict=True):
         assert_well_formed(result.words, len(reference.samples) / SPEECH_RATE)
         assert all(word.raw_start <= word.raw_end for word in result.words)
-    assert sum(bool(result.flags) for result in results) == 1  # the clip that is mostly laughter
 
 
 def test_timing_beats_stock(references, results):

@@ -12,10 +12,10 @@ from hypothesis import strategies as st
 from packer.core.records import Word
 from packer.core.timebase import SPEECH_RATE
 from packer.models.asr import Recogniser
-from packer.models.asr.chunks import CHUNK_S, MAX_CHUNK_S, split
+from packer.models.asr.chunks import CHUNK_S, MAX_CHUNK_S, HeardWord, split
 from packer.models.asr.timing import refine
 from packer.models.sound import Span, find_sound
-from tests.models.asr.signals import assert_well_formed, bursts, spoken
+from tests.models.asr.signals import assert_well_formed, bursts, spoken, voiced
 
 
 def times(words):
@@ -23,7 +23,7 @@ def times(words):
 
 
 def scripted(*passes):
-    """An recogniser whose recogniser hears, in each pass, those of these words that lie in a chunk."""
+    """A recogniser that hears, in each pass, those of these words that lie in a chunk."""
     remaining = iter(passes)
 
     def transcribe(chunks, done):
@@ -34,7 +34,7 @@ def scripted(*passes):
 
 
 def test_importing_does_not_load_torch():
-    code = "import sys, packer.align, packer.cut; sys.exit('torch' in sys.modules)"
+    code = "import sys, packer.models.asr, packer.cut; sys.exit('torch' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0
 
 
@@ -105,21 +105,37 @@ def test_audio_without_usable_pauses_is_still_cut_short_enough(planted):
     assert all(2 < end - start <= MAX_CHUNK_S for start, end in spans)
 
 
-SKIPPY = bursts([(0.5, 1.7), (2.5, 4.1), (5, 6.2)], 7)
+SPANS = [(0.5, 1.7), (2.5, 4.1), (5, 6.2)]
+SKIPPY = bursts(SPANS, 7)
 HEARD = [*spoken("one two three", 0.5), *spoken("eight nine ten", 5)]
 
 
 def test_skipped_speech_is_recognised_again():
-    [result] = scripted(HEARD, spoken("four five six seven", 2.5)).recognise([SKIPPY])
+    [result] = scripted(HEARD, spoken("four five six seven", 2.5)).recognise(
+        [SKIPPY], activities=[voiced(SPANS, 7)]
+    )
     assert " ".join(word.text for word in result.words) == "one two three four five six seven eight nine ten"
-    assert result.flags == ()
 
 
 @pytest.mark.parametrize("retry", ["", "Ha ha haha", "то связи"])
-def test_sound_that_stays_without_credible_words_is_flagged(retry):
-    [result] = scripted(HEARD, spoken(retry, 2.5)).recognise([SKIPPY])
+def test_a_retry_that_gives_no_credible_words_adds_none(retry):
+    [result] = scripted(HEARD, spoken(retry, 2.5)).recognise([SKIPPY], activities=[voiced(SPANS, 7)])
     assert len(result.words) == len(HEARD)
-    assert result.flags == ("unrecognised_speech",)
+
+
+@pytest.mark.parametrize(
+    ("last", "is_kept"),
+    [
+        (HeardWord("paper", 1.5, 1.7, confidence=0.5), False),  # the guessed end of a sentence
+        (HeardWord("Thanks.", 4.0, 4.4, confidence=0.99), False),  # where there is no sound
+        (HeardWord("paper", 1.5, 1.7, confidence=0.9), True),
+        (HeardWord("Dvorak.", 1.5, 1.7, confidence=0.5), True),
+    ],
+)
+def test_an_invented_word_is_dropped(last, is_kept):
+    recogniser = scripted([*spoken("printed with", 0.7), last])
+    [result] = recogniser.recognise([SKIPPY], activities=[voiced([(0.7, 1.65)], 7)])
+    assert [word.text for word in result.words] == ["printed", "with", last.text][: 2 + is_kept]
 
 
 def test_a_long_recording_is_read_in_small_slices():
@@ -127,12 +143,12 @@ def test_a_long_recording_is_read_in_small_slices():
     longest = 0
 
     class OnDisk:
-        shape = (20 * len(minute), 1)
+        shape = (3 * len(minute), 1)
 
         def __getitem__(self, span):
             nonlocal longest
             longest = max(longest, span.stop - span.start)
-            return minute.take(np.arange(span.start, span.stop), axis=0, mode="wrap")
+            return minute.take(np.arange(*span.indices(self.shape[0])), axis=0, mode="wrap")
 
     Recogniser(lambda chunks, done: [[] for chunk in chunks if len(chunk.read())]).recognise([OnDisk()])
     assert 0 < longest < 31 * SPEECH_RATE

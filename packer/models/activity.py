@@ -1,0 +1,91 @@
+"""Where a recording has a voice: the energy bands give sharp edges, and the model says what is a voice."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Self
+
+import msgspec
+import numpy as np
+from numpy.typing import NDArray
+
+from packer.core.records import Waveform
+from packer.models import vad
+from packer.models.sound import STEP_S, Sound, Span, find_sound, runs, steps
+
+ACTIVITY_VERSION = 1  # raise it when `find_activity` would give other bytes
+
+# Heuristics, tuned on real speech: `scripts/bench_truth.py` and `bench_align.py` measure a change to them.
+_SURE, _LIKELY, _UNLIKELY, _ABSENT = 90, 50, 35, 10  # percent
+_OTHER_SOUND_S = 0.25  # a sound with no trace of a voice for so long is music or noise
+_ONSET_LAG_S = 0.06  # the model notices a voice this late
+_DROWNED_S = 0.45  # the longest weak syllable that noise hides from the bands
+
+
+@dataclass(frozen=True, eq=False)
+class Activity:
+    sound: Sound
+    percent: NDArray[np.uint8]  # [frames of the model], how likely it is that someone speaks
+
+    def to_bytes(self) -> bytes:
+        return msgspec.msgpack.encode(
+            (self.sound.level_db.tobytes(), self.sound.bursts, self.percent.tobytes())
+        )
+
+    @classmethod
+    def from_bytes(cls, stored: bytes) -> Self:
+        level_db, bursts, percent = msgspec.msgpack.decode(stored, type=tuple[bytes, list[Span], bytes])
+        return cls(Sound(np.frombuffer(level_db, np.int8), bursts), np.frombuffer(percent, np.uint8))
+
+    @cached_property
+    def voices(self) -> list[Span]:
+        """The sounds without music and noise, and joined where speech plainly goes on under the noise."""
+        found: list[Span] = []
+        for span in (part for sound in self.sound.bursts for part in self._without_other_sound(sound)):
+            gap = Span(found[-1].end, span.start) if found else None
+            joins = gap and gap.seconds < _DROWNED_S and self._by_step[_slice(gap)].min(initial=100) >= _SURE
+            found.append(Span(found.pop().start, span.end) if joins else span)
+        return found
+
+    def voice_s(self, spans: Iterable[Span]) -> float:
+        """The seconds of these spans in which there is likely a voice."""
+        return STEP_S * sum(int(self._has_voice[_slice(span)].sum()) for span in spans)
+
+    def speech_s(self, span: Span) -> float:
+        """The seconds in which the model is sure of speech, as it seldom is of a laugh or a cough."""
+        return STEP_S * int((self._by_step[_slice(span)] >= _SURE).sum())
+
+    @cached_property
+    def _by_step(self) -> NDArray[np.uint8]:
+        """`percent` at the steps of the bands."""
+        middles_s = (np.arange(int(len(self.percent) * vad.FRAME_S / STEP_S)) + 0.5) * STEP_S
+        return self.percent[(middles_s / vad.FRAME_S).astype(int)]
+
+    @cached_property
+    def _has_voice(self) -> NDArray[np.bool_]:
+        inside = np.zeros(len(self._by_step), bool)
+        for span in self.voices:
+            inside[_slice(span)] = True
+        return inside & (self._by_step >= _LIKELY)
+
+    def _without_other_sound(self, sound: Span) -> Iterable[Span]:
+        first = steps(sound.start)
+        percent = self._by_step[_slice(sound)]
+        start = sound.start
+        for low, high in runs(percent < _UNLIKELY):
+            if (percent[low:high] < _ABSENT).sum() >= steps(_OTHER_SOUND_S):
+                if low:
+                    yield Span(start, (first + low) * STEP_S)
+                start = (first + high) * STEP_S - _ONSET_LAG_S if high < len(percent) else sound.end
+        if start < sound.end:
+            yield Span(start, sound.end)
+
+
+def find_activity(speech: Waveform) -> Activity:
+    """Of `[samples, 1]` at SPEECH_RATE, on one thread and in bounded memory."""
+    percent = np.rint(100 * vad.speech_probabilities(speech)).astype(np.uint8)
+    return Activity(find_sound(speech), percent)
+
+
+def _slice(span: Span) -> slice:
+    return slice(steps(span.start), steps(span.end))
