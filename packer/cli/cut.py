@@ -42,14 +42,17 @@ def cut(
 
     Timed words are used if given; else take.txt, take.srt or take.vtt beside take.wav; else recognised words.
     """
+    from msgspec.structs import astuple
+
     import packer.cut
     from packer.pipeline.settings import load_settings
+    from packer.sources import Input
 
     settings = load_settings(
         config, audio=audio, language=language, voice=voice, device=device, precision=precision
     )
     lengths = packer.cut.Lengths(min_seconds, max_seconds)
-    recordings = input_of(source, settings, annotations)
+    recordings = Input(*astuple(input_of(source, settings, annotations)))
     cuts = packer.cut.cut(recordings, out, lengths, settings.device, settings.precision)
     _print_summary(cuts, out)
     if cuts.rejections:

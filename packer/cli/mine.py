@@ -127,9 +127,9 @@ def _splitting(
     settings: "Settings", insist: bool, release: Path | None, source: Path, out: Path
 ) -> "Splitting":
     from packer.core.splits import SplitRule
+    from packer.corpus.lists import read_names
     from packer.curate.mining.splitting import Splitting, releases_near
     from packer.release.folder import is_release
-    from packer.sources.lists import read_names
 
     if is_release(source):
         return Splitting(releases=[release] if release else ())  # its clips come with their splits

@@ -9,8 +9,8 @@ from packer.core.errors import PackerError
 from packer.core.hardware import DeviceChoice
 
 if TYPE_CHECKING:
+    from packer.corpus import Input
     from packer.pipeline.settings import Settings
-    from packer.sources import Input
 
 ReleaseArgument = Annotated[
     Path | None, Argument(metavar="RELEASE", help="Default: `out` in packer.toml, else release.")
@@ -38,8 +38,8 @@ def release_path(given: Path | None, config: Path | None = None) -> Path:
 
 def input_of(path: Path, settings: "Settings", annotations: Path | None = None) -> "Input":
     """Completes INPUT from the settings. Their `annotations` are used only with their own `input`."""
+    from packer.corpus import Input
     from packer.release.folder import is_release
-    from packer.sources import Input
 
     audio = settings.audio
     if is_release(path):

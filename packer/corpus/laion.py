@@ -14,6 +14,7 @@ from packer.corpus.rows import Row
 from packer.corpus.tables import Members
 
 DURATIONS_AGREE_S = 0.002
+SCORE_HOLDERS = ("procedural", "humaneness_ears_medium", "scores_raw")  # members that may hold scores
 
 _DATASET_PARTS = ("procedural", "moss", "generation_metadata")
 _SIGNS = (*_DATASET_PARTS, "voice_caption", "burst_captions", "humaneness_ears_medium", "dur")

@@ -4,7 +4,7 @@ import os
 import unicodedata
 from collections.abc import Iterator
 from functools import lru_cache, partial
-from pathlib import Path
+from pathlib import Path, PureWindowsPath
 
 import numpy as np
 import pyarrow as pa
@@ -17,10 +17,14 @@ from packer.core.errors import ClipError
 from packer.core.files import file_stamp
 from packer.core.processes import Mapper, batched
 from packer.core.progress import progress
+from packer.corpus import formats
+from packer.corpus.scan import scan
 from packer.corpus.table import LOCATION, recordings_of
 
 Cells = dict[str, pa.Array]  # the columns of a table that is being made
 Faults = dict[int, str]  # by row
+
+FILE = (*LOCATION, "stamp", "sha256")  # the columns that describe a row's recording
 
 _HASH_FILES, _HASH_BYTES = 4096, 256 << 20  # in one task
 _SHA256 = np.dtype("V32")
@@ -39,6 +43,47 @@ def remembered_hashes(keys: Keys, cache: Cache) -> pa.Array:
         found = (value or bytes(32) for _, value in zip(rows[part], stored, strict=False))
         digests[rows[part]] = np.frombuffer(b"".join(found), _SHA256)
     return pc.if_else(known, to_binary(digests), None)
+
+
+def find_audio(
+    cells: Cells, faults: Faults, audio: Path | None, cache: Cache, mapper: Mapper, required: bool
+) -> set[int]:
+    """Finds and hashes each row's recording, or gives the row a fault. `audio` is the user's `--audio`.
+
+    Unless the recording is `required`, a declared hash is enough. Returns the rows that name a missing file.
+    """
+    missing = set()
+    find_files(cells, audio, mapper)
+    if audio and len(rows := rows_where(pc.and_(cells["size"].is_null(), cells["sha256"].is_valid()))):
+        _find_by_hash(cells, rows, audio, cache, mapper)
+    for row in rows_where(cells["size"].is_null()).tolist():
+        name, sha256 = cells["name"][row].as_py(), cells["sha256"][row].as_py()
+        if row in faults or (sha256 and not required):
+            continue
+        if name:
+            faults[row] = f"the audio file {PureWindowsPath(name.strip()).name!r} was not found"
+            missing.add(row)
+        elif sha256:
+            advice = "under --audio" if audio else "in the input; say where to look with --audio"
+            faults[row] = f"there is no recording with SHA-256 {sha256.hex()} {advice}"
+        else:
+            faults[row] = "the record names no audio: it needs an `audio` path or a `sha256`"
+    hash_files(cells, faults, cache, mapper)
+    return missing
+
+
+def _find_by_hash(cells: Cells, rows: Rows, audio: Path, cache: Cache, mapper: Mapper) -> None:
+    found = scan(formats.audio_sections(audio), cache, mapper, with_records=False)
+    files = {name: found.column(name) for name in (*FILE, "path_id")}
+    find_files(files, None, mapper)
+    hash_files(files, {}, cache, mapper)
+    matches = pc.index_in(cells["sha256"].take(rows), files["sha256"])
+    rows, matches = rows[to_numpy(matches.is_valid())], matches.drop_null()
+    for name in (*LOCATION, "stamp"):
+        cells[name] = replaced(cells[name], rows, files[name].take(matches))
+    if "path_id" in cells:  # the clips are not named yet
+        path_ids = pc.coalesce(cells["path_id"].take(rows), files["path_id"].take(matches))
+        cells["path_id"] = replaced(cells["path_id"], rows, path_ids)
 
 
 def find_files(cells: Cells, audio_folder: Path | None, mapper: Mapper) -> None:

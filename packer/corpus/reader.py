@@ -5,8 +5,9 @@ import tempfile
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from dataclasses import replace
 from functools import cache
-from pathlib import Path, PureWindowsPath
+from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
@@ -19,14 +20,13 @@ from packer.core.processes import Mapper, process_map
 from packer.core.progress import note
 from packer.core.records import Rejection
 from packer.corpus import formats, laion, values
-from packer.corpus.columns import Columns, parquet_columns
-from packer.corpus.locating import Cells, Faults, find_files, hash_files
+from packer.corpus.columns import Columns
+from packer.corpus.locating import FILE, Cells, Faults, find_audio
 from packer.corpus.rows import Input
 from packer.corpus.scan import Scan, given_bit, scan
-from packer.corpus.table import LOCATION, Corpus, join_column, merged
+from packer.corpus.table import Clip, Corpus, join_column, merged
 from packer.release.folder import is_release
 
-_FILE = (*LOCATION, "stamp", "sha256")
 _LABELS = ("language", "scenario", "subset", "split", "voice")
 _LISTED_ORIGINS = 5
 
@@ -54,8 +54,26 @@ def open_columns(source: Input) -> Iterator[Columns]:
             return corpus.columns
 
         is_parquet = source.path.suffix.lower() == ".parquet" and source.path.is_file()
-        plain = is_parquet and not (source.annotations or source.limit)
-        yield (parquet_columns(source, by_rows) if plain else None) or by_rows()
+        shortcut = None
+        if is_parquet and not (source.annotations or source.limit):
+            from packer.corpus.parquet import parquet_columns  # Arrow's Parquet reader is slow to import
+
+            shortcut = parquet_columns(source, by_rows)
+        yield shortcut or by_rows()
+
+
+def locate_audio(corpus: Corpus, rows: Rows, audio: Path | None) -> tuple[dict[str, Clip], dict[str, str]]:
+    """Finds the recordings of some rows of a corpus that was read without its audio.
+
+    Returns the clips that have one, and why each of the others has none, by id.
+    """
+    cells = {name: corpus[name].take(rows) for name in corpus.table.column_names}
+    faults: Faults = {}
+    with tempfile.TemporaryDirectory(prefix="packer-") as folder, process_map() as mapper:
+        find_audio(cells, faults, audio, Cache(Path(folder)), mapper, required=True)
+    clips = list(replace(corpus, table=pa.table(cells)).clips())
+    found = {clip.id: clip for row, clip in enumerate(clips) if row not in faults}
+    return found, {clips[row].id: reason for row, reason in faults.items()}
 
 
 def read_corpus(
@@ -74,9 +92,9 @@ def read_corpus(
     scanned = scan(formats.input_sections(source.path), cache, mapper, with_records)
     if not len(scanned):
         raise DataError(f"{source.path} holds no recordings, rows or TARs.")
-    reading = _Reading(source, scanned, cache, mapper)
+    reading = _Reading(source, scanned)
     if with_audio or source.annotations:  # annotations are joined by the audio's hash
-        reading.find_audio(required=with_audio)
+        reading.missing = find_audio(reading.cells, reading.faults, source.audio, cache, mapper, with_audio)
     if source.annotations:
         reading.add_annotations(
             scan(formats.annotation_sections(source.annotations), cache, mapper, with_records)
@@ -87,10 +105,10 @@ def read_corpus(
 class _Reading:
     """The columns of a corpus while they are being filled in."""
 
-    def __init__(self, source: Input, scanned: Scan, cache: Cache, mapper: Mapper) -> None:
-        self.source, self.scan, self.cache, self.mapper = source, scanned, cache, mapper
+    def __init__(self, source: Input, scanned: Scan) -> None:
+        self.source, self.scan = source, scanned
         self.rows = np.arange(len(scanned))
-        self.cells: Cells = {name: scanned.column(name) for name in ("id", "path_id", *_FILE, "start", "end")}
+        self.cells: Cells = {name: scanned.column(name) for name in ("id", "path_id", *FILE, "start", "end")}
         if source.limit is not None:
             self._keep_pilot(source.limit)
         self.cells["is_declared"] = self.cells["sha256"].is_valid()
@@ -109,37 +127,6 @@ class _Reading:
         )
         self.rows = np.sort(np.argsort(np.frombuffer(hashes, ">u8"), kind="stable")[:limit])
         self.cells = {name: column.take(self.rows) for name, column in self.cells.items()}
-
-    def find_audio(self, required: bool) -> None:
-        cells, audio = self.cells, self.source.audio
-        find_files(cells, audio, self.mapper)
-        if audio and len(rows := rows_where(pc.and_(cells["size"].is_null(), cells["sha256"].is_valid()))):
-            self._find_by_hash(rows, audio)
-        for row in rows_where(cells["size"].is_null()).tolist():
-            name, sha256 = cells["name"][row].as_py(), cells["sha256"][row].as_py()
-            if row in self.faults or (sha256 and not required):
-                continue
-            if name:
-                self.faults[row] = f"the audio file {PureWindowsPath(name.strip()).name!r} was not found"
-                self.missing.add(row)
-            elif sha256:
-                advice = "under --audio" if audio else "in the input; say where to look with --audio"
-                self.faults[row] = f"there is no recording with SHA-256 {sha256.hex()} {advice}"
-            else:
-                self.faults[row] = "the record names no audio: it needs an `audio` path or a `sha256`"
-        hash_files(cells, self.faults, self.cache, self.mapper)
-
-    def _find_by_hash(self, rows: Rows, audio: Path) -> None:
-        found = scan(formats.audio_sections(audio), self.cache, self.mapper, with_records=False)
-        files = {name: found.column(name) for name in (*_FILE, "path_id")}
-        find_files(files, None, self.mapper)
-        hash_files(files, {}, self.cache, self.mapper)
-        matches = pc.index_in(self.cells["sha256"].take(rows), files["sha256"])
-        rows, matches = rows[to_numpy(matches.is_valid())], matches.drop_null()
-        for name in (*LOCATION, "stamp"):
-            self.cells[name] = replaced(self.cells[name], rows, files[name].take(matches))
-        path_ids = pc.coalesce(self.cells["path_id"].take(rows), files["path_id"].take(matches))
-        self.cells["path_id"] = replaced(self.cells["path_id"], rows, path_ids)
 
     def add_annotations(self, annotations: Scan) -> None:
         """A record joins the clips that are the same span of the same audio."""

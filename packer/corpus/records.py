@@ -18,7 +18,7 @@ from packer.core.text import spoken_part
 from packer.corpus import laion, timed, values
 from packer.corpus.rows import Row
 from packer.corpus.tables import Members, column_name, members_of, parse_json, read_json
-from packer.scores.names import score_key, score_name
+from packer.scores.names import SCORE_KEYS, score_key, score_name
 
 Value = TypeVar("Value")
 
@@ -214,7 +214,7 @@ def _fill_notes(row: Row, cells: dict[str, Any], score_columns: dict[str, object
         return None if cells.get(column) is None else parse(cells[column])
 
     scores = (values.scores(score_columns or None) or {}) | (values.scores(cells.get("scores")) or {})
-    if cells.get("scores") and len(cells["scores"]) > len(scores) - len(score_columns):
+    if cells.get("scores") and not cells["scores"].keys() <= SCORE_KEYS.keys():
         row.measurements = {name: number for name, number in _numbers(cells["scores"]) if not score_key(name)}
     notes = Notes(
         caption=values.text(cells.get("caption"), "caption"),

@@ -118,6 +118,11 @@ def merge_notes(own: Notes, annotations: Iterable[Notes]) -> Notes:
     return replace(own, **added, scores=(scores | (own.scores or {})) or None)
 
 
+def spoken_text(notes: Notes) -> str | None:
+    """What is said in a clip: its words if they are given, or else its transcript."""
+    return notes.transcript if notes.words is None else " ".join([word.text for word in notes.words])
+
+
 def is_hidden(name: str) -> bool:
     return (name.startswith(".") and name != "..") or name == "__MACOSX"
 

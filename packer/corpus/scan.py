@@ -24,7 +24,7 @@ from packer.core.package import code_digest
 from packer.core.processes import Mapper
 from packer.core.progress import progress
 from packer.core.records import Event, Notes
-from packer.corpus.rows import Row, Section
+from packer.corpus.rows import Row, Section, spoken_text
 
 AXIS, OWN = "axis:", "own:"  # prefixes of the stored columns that the input names
 
@@ -244,7 +244,7 @@ def _stored_cells(row: Row, pack: PackWriter, with_record: bool) -> tuple[object
         all(sentence.cue or sentence.scores for sentence in notes.sentences) if notes.sentences else None,
         _pack_places(*pack.append(stored), *pack.append(record)),
         notes.caption,
-        notes.transcript if notes.words is None else " ".join([word.text for word in notes.words]),
+        spoken_text(notes),
         notes.embedding,
     )
 

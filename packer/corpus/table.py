@@ -20,7 +20,7 @@ from packer.core.cache import Keys, PackReader
 from packer.core.errors import DataError
 from packer.core.records import Notes, Rejection, Split
 from packer.core.splits import group_of
-from packer.corpus.columns import STANDARD, Columns, Loader, in_order
+from packer.corpus.columns import STANDARD, Columns, Loader, Texts, in_order
 from packer.corpus.rows import merge_notes
 from packer.corpus.scan import AXIS, OWN, Scan, StoredNotes, StoredRecord
 from packer.corpus.tables import column_name
@@ -182,7 +182,13 @@ class Corpus:
             loaders[name] = partial(
                 self.__getitem__ if name in self.table.column_names else self._joined, name
             )
-        return Columns(self.path, len(self), axes, own, loaders, lambda: [self._joined("embedding")])
+        return Columns(
+            self.path, len(self), axes, own, loaders, lambda: [self._joined("embedding")], self._texts
+        )
+
+    def _texts(self, rows: Rows) -> list[Texts]:
+        captions, transcripts = (self._joined(name).take(rows).to_pylist() for name in Texts._fields)
+        return list(map(Texts, captions, transcripts))
 
     def _joined(self, name: str, *spellings: str) -> pa.Array:
         column, conflicts = join_column(self.scan.column(name, *spellings), self["row"], self["annotations"])

@@ -1,11 +1,13 @@
 """Finds the score or column that a user means by a name. A column of numbers is called an axis."""
 
-from collections.abc import Collection
 from difflib import get_close_matches
 
+import pyarrow as pa
+
 from packer.core.errors import UsageError
+from packer.corpus import Columns
+from packer.corpus.tables import column_name
 from packer.scores.names import EMOTIONS, KNOWN_SCORES
-from packer.sources.tables import column_name
 
 _SPELLED = {
     column_name(spelling): name
@@ -26,23 +28,24 @@ def known_score(typed: str) -> str | None:
     return _SPELLED.get(column_name(typed))
 
 
-def resolve_axis(typed: str, present: Collection[str], where: str) -> str:
-    """Finds the axis in `present` that the user means. `where` names the input in error messages.
+def resolve_axis(typed: str, columns: Columns) -> str:
+    """Finds the score or column that the user means.
 
     A column of that name wins over a score's label: `tempo` is the measured tempo if there is one, else TEMP.
     """
-    own = {column_name(name): name for name in present}
-    name = typed if typed in present else own.get(column_name(typed)) or known_score(typed)
+    present = [*columns.axes, *columns.own]
+    spelled = {column_name(name): name for name in present}
+    name = typed if typed in present else spelled.get(column_name(typed)) or known_score(typed)
     if name is not None and name in present:
         return name
-    listed = ", ".join(list(present)[:12]) + (", ..." if len(present) > 12 else "") or "no scores at all"
+    present = [*columns.axes, *(own for own in columns.own if columns.table([own])[0].type == pa.float64())]
+    listed = ", ".join(present[:12]) + (", ..." if len(present) > 12 else "") or "no scores at all"
     if name:
         measured = " To measure tempo, run `packer build` and name the release." if name == "TEMP" else ""
-        raise UsageError(f"No clip in {where} has a score for {name}. It has {listed}.{measured}")
-    spellings = {spelling: name for spelling, name in _SPELLED.items() if name in present} | own
-    nearest = _nearest(typed, spellings)
+        raise UsageError(f"No clip in {columns.path} has a score for {name}. It has {listed}.{measured}")
+    nearest = _nearest(typed, {s: name for s, name in (_SPELLED | spelled).items() if name in present})
     advice = f"Did you mean {nearest}?" if nearest else f"It has {listed}."
-    raise UsageError(f"{where} has no axis {typed!r}. {advice}")
+    raise UsageError(f"{columns.path} has no axis {typed!r}. {advice}")
 
 
 def nearest_emotion(typed: str) -> str:

@@ -1,7 +1,7 @@
 """`packer contrast`: tests whether takes directed to hold an emotion in do so, against free takes."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from statistics import fmean
 from typing import Literal, get_args
@@ -12,15 +12,13 @@ from msgspec.structs import astuple
 from scipy.special import stdtrit
 
 from packer.core.output import output_folder, write_csv, write_jsonl
-from packer.core.processes import process_map
 from packer.core.records import Delivery
 from packer.core.text import comparable_words
+from packer.corpus import Corpus, Input, locate_audio, open_corpus
 from packer.curate.players import write_recordings
-from packer.curate.takes import Band, BandFlag, Intensity, Take, bands_with, manifest_row, read_takes
+from packer.curate.takes import Band, BandFlag, Intensity, Take, bands_with, manifest_rows, read_takes
 from packer.report.pages import write_page
 from packer.scores.ranks import Floats
-from packer.sources import AudioRef, Input, open_corpus
-from packer.sources.locating import find_files
 
 Verdict = Literal["contained", "erased", "reversed", "no signal"]
 Interval = tuple[float, float]
@@ -84,8 +82,12 @@ class Contrast(Struct, frozen=True):
 def contrast(source: Input, out: Path, bands: Sequence[str] = ()) -> Contrast:
     """`bands` replaces default bands, each as `NAME=LOW,HIGH,FLOOR`."""
     band_of = bands_with(bands)
-    with output_folder(out, "contrast", (source.path, source.audio, source.annotations)) as folder:
-        takes, left_out = read_takes(source)
+    with (
+        output_folder(out, "contrast", (source.path, source.audio, source.annotations)) as folder,
+        open_corpus(source, with_audio=False) as corpus,
+    ):
+        corpus.require_whole()
+        takes, left_out = read_takes(corpus)
         groups: dict[tuple[str, Intensity], list[Take]] = defaultdict(list)
         for take in sorted(takes, key=lambda take: take.id):  # so that the input's order changes no interval
             groups[take.emotion, take.intensity].append(take)
@@ -100,10 +102,10 @@ def contrast(source: Input, out: Path, bands: Sequence[str] = ()) -> Contrast:
             folder / "cells.csv", ("emotion", "intensity", "delivery", *_CELL_COLUMNS), _cell_rows(rows)
         )
         write_jsonl(
-            folder / "clips.jsonl", (manifest_row(t, out, t.id in confirmed) for t in takes if _passes(t))
+            folder / "clips.jsonl", manifest_rows(corpus, list(filter(_passes, takes)), confirmed, out)
         )
         found = Contrast(rows, pairs, left_out, len(confirmed))
-        _write_page(found, source.audio, folder)
+        _write_page(found, corpus, source.audio, folder)
     return found
 
 
@@ -227,9 +229,12 @@ def _confirmed(row: Effect, pairs: list[TakePair]) -> list[Take]:
     return [take for pair in shown for take in pair.free + pair.contained]
 
 
-def _write_page(found: Contrast, audio: Path | None, folder: Path) -> None:
+def _write_page(found: Contrast, corpus: Corpus, audio: Path | None, folder: Path) -> None:
     """Writes each emotion's results, with a pair of takes to hear. Recordings are also sought in `audio`."""
     heard = {key: _median_pair(pairs) for key, pairs in found.pairs.items()}
+    clips, _ = locate_audio(
+        corpus, np.array([t.row for pair in heard.values() for t in pair], np.intp), audio
+    )
     deltas = [abs(delta or 0) for row in found.rows for delta in (row.delta_vuln, row.delta_emotion)]
     write_page(
         folder / "index.html",
@@ -237,7 +242,7 @@ def _write_page(found: Contrast, audio: Path | None, folder: Path) -> None:
         title="Contained emotion",
         found=found,
         heard=heard,
-        urls=write_recordings(folder, _recordings([take for pair in heard.values() for take in pair], audio)),
+        urls=write_recordings(folder, clips.values()),
         reach=1.5 * max(deltas) or 1,
         thin=THIN,
         confidence=CONFIDENCE,
@@ -249,14 +254,3 @@ def _median_pair(pairs: list[TakePair]) -> tuple[Take, ...]:
     firsts = [(pair.free[0], pair.contained[0]) for pair in pairs]
     firsts.sort(key=lambda takes: takes[1].vuln - takes[0].vuln)
     return firsts[len(firsts) // 2] if firsts else ()
-
-
-def _recordings(takes: list[Take], audio: Path | None) -> Iterator[tuple[str, AudioRef]]:
-    heads = {take.id: take.entry.head for take in takes}
-    with process_map(1) as mapper:
-        find_files(list(heads.values()), audio, mapper)
-    yield from ((take_id, head.audio) for take_id, head in heads.items() if head.audio)
-    hashed = [{"id": take_id, "sha256": h.sha256} for take_id, h in heads.items() if h.sha256 and not h.audio]
-    if audio and hashed:
-        with open_corpus(Input(audio, audio, rows=hashed), keep_sources=False) as corpus:
-            yield from ((clip.id, clip.audio) for clip in corpus.clips)

@@ -11,9 +11,9 @@ from packer.core.errors import DataError, UsageError
 from packer.core.hardware import usable_cores
 from packer.core.output import check_parents
 from packer.core.progress import progress
-from packer.curate.table import ScoreTable, read_scores
+from packer.corpus import Columns, Input, open_columns
+from packer.curate.axes import resolve_axis
 from packer.scores.ranks import Distribution, fit, load_ranks, save_ranks
-from packer.sources import Input
 
 Result = TypeVar("Result")
 
@@ -25,17 +25,17 @@ class Ranking(NamedTuple):
     scores: dict[str, Distribution]
 
 
-def rank(source: Input, out: Path, columns: Sequence[str] = ()) -> Ranking:
-    """Ranks every score and measurement of the input, and the other `columns` named, and saves the table."""
+def rank(source: Input, out: Path, others: Sequence[str] = ()) -> Ranking:
+    """Ranks every score and measurement of the input, and the `others` named, and saves the table."""
     check_parents(out)
     if out.exists():
         try:
             load_ranks(out)
         except UsageError:
             raise UsageError(f"--out {out} exists and is not a table of ranks. Name a new file.") from None
-    table = read_scores(source, columns)
-    axes = list(dict.fromkeys([*table.axes, *map(table.resolve, columns)]))
-    fitted = each_axis(table, axes, "Ranking", lambda axis: fit(table.raw(axis)))
+    with open_columns(source) as columns:
+        axes = list(dict.fromkeys([*columns.axes, *(resolve_axis(typed, columns) for typed in others)]))
+        fitted = each_axis(columns, axes, "Ranking", lambda axis: fit(columns.numbers(axis)))
     scores = {axis: distribution for axis, distribution in fitted.items() if distribution}
     if not scores:
         raise DataError(
@@ -43,14 +43,14 @@ def rank(source: Input, out: Path, columns: Sequence[str] = ()) -> Ranking:
             "vn_TEMP_reg; name any other column of numbers with --axis."
         )
     save_ranks(out, scores)
-    return Ranking(table.rows, scores)
+    return Ranking(columns.rows, scores)
 
 
 def each_axis(
-    table: ScoreTable, axes: Sequence[str], label: str, work: Callable[[str], Result]
+    columns: Columns, axes: Sequence[str], label: str, work: Callable[[str], Result]
 ) -> dict[str, Result]:
     """Runs `work` for each axis, on as many threads as cores and memory allow. NumPy releases the GIL."""
-    fitting = psutil.virtual_memory().available // (2 * _WORKING_BYTES_A_ROW * table.rows)
+    fitting = psutil.virtual_memory().available // (2 * _WORKING_BYTES_A_ROW * columns.rows)
     results = {}
     with (
         ThreadPoolExecutor(max(1, min(usable_cores(), fitting))) as pool,

@@ -3,26 +3,32 @@
 import math
 import os
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import repeat
 from pathlib import Path
 from typing import Literal, NamedTuple, TypeVar, get_args
 
 import msgspec
+import numpy as np
 from msgspec import Struct
+from msgspec.structs import asdict
 
+from packer.core.arrays import Rows
+from packer.core.cache import PackReader
 from packer.core.errors import ClipError, DataError, UsageError
-from packer.core.records import Delivery
+from packer.core.records import Delivery, Notes
 from packer.core.text import word_error_rate
+from packer.corpus import Clip, Corpus, values
+from packer.corpus.rows import spoken_text
+from packer.corpus.tables import column_name, members_of
 from packer.curate.axes import known_score, nearest_emotion
-from packer.curate.entries import Entry, read_entries
 from packer.scores.names import EMOTIONS
-from packer.sources import Input, values
-from packer.sources.tables import column_name
 
 Intensity = Literal["moderate", "intense"]
 Choice = TypeVar("Choice", bound=str)
 
 _LABELS = ("emotion", "intensity", "delivery")
+_FACTS = ("sha256", "start", "end", "language", "subset", "split", "voice")  # that a manifest states
 
 BandFlag = Literal["in band", "weak", "leaking", "above floor", "below floor"]
 
@@ -40,67 +46,56 @@ class Take(Struct, frozen=True):
     vuln: float
     wer: float | None
     naturalness: float | None
-    entry: Entry  # `entry.head.audio` is where its recording should be
+    row: int  # in the corpus
 
 
-def read_takes(source: Input) -> tuple[list[Take], dict[str, int]]:
+def read_takes(corpus: Corpus) -> tuple[list[Take], dict[str, int]]:
     """Returns the takes, and how many other clips were left out for each reason."""
-    takes: dict[str, Take] = {}
-    left_out: Counter[str] = Counter()
-    for entry in read_entries(source):
-        try:
-            take = _take(entry)
-        except ClipError as error:
-            raise entry.fault(error) from error
-        if isinstance(take, str):
-            left_out[take] += 1
-        elif takes.setdefault(take.id, take) is not take:
-            raise entry.fault(f"the id {take.id!r} is used twice; make ids unique")
+    takes, left_out = [], Counter[str]()
+    names = (*_LABELS, "wer", "naturalness")
+    cells = zip(*(corpus.columns.text(name).to_pylist() for name in names), strict=True)
+    with PackReader() as reader:
+        for row, (clip, own) in enumerate(zip(corpus.clips(), cells, strict=True)):
+            try:
+                take = _take(row, clip, clip.notes(reader), dict(zip(names, own, strict=True)))
+            except ClipError as error:
+                raise DataError(f"{corpus.origins_of(np.array([row]))[0]}: {error}.") from error
+            if isinstance(take, str):
+                left_out[take] += 1
+            else:
+                takes.append(take)
     if not takes:
-        found = "; ".join(f"{count:,} with {reason}" for reason, count in left_out.items()) or "no clips"
+        found = "; ".join(f"{count:,} with {reason}" for reason, count in left_out.items())
         raise DataError(
-            f"{source.path} has no take to compare ({found}). Each needs `emotion`, `intensity` (moderate or "
+            f"{corpus.path} has no take to compare ({found}). Each needs `emotion`, `intensity` (moderate or "
             "intense), `delivery` (free or contained), and scores for its emotion and for VULN."
         )
-    return list(takes.values()), dict(left_out)
+    return takes, dict(left_out)
 
 
-def _take(entry: Entry) -> Take | str:
+def _take(row: int, clip: Clip, notes: Notes, cells: dict[str, str]) -> Take | str:
     """Returns the take, or the reason why the clip cannot be compared."""
-    labels = {name: values.text(entry.cell(name), name) or "" for name in _LABELS}
-    if missing := [name for name in _LABELS if not labels[name]]:
+    if missing := [name for name in _LABELS if not cells[name]]:
         return f"no {missing[0]}"
-    emotion = known_score(labels["emotion"])
+    emotion = known_score(cells["emotion"])
     if emotion is None or emotion not in EMOTIONS:
-        hint = nearest_emotion(labels["emotion"])
-        raise ClipError(f"{labels['emotion']!r} is not an emotion that is scored{hint}")
-    intensity: Intensity = _one_of(labels["intensity"], "intensity", get_args(Intensity))
-    delivery: Delivery = _one_of(labels["delivery"], "delivery", get_args(Delivery))
-    scores, script = entry.notes.scores or {}, entry.notes.script
+        hint = nearest_emotion(cells["emotion"])
+        raise ClipError(f"{cells['emotion']!r} is not an emotion that is scored{hint}")
+    intensity: Intensity = _one_of(cells["intensity"], "intensity", get_args(Intensity))
+    delivery: Delivery = _one_of(cells["delivery"], "delivery", get_args(Delivery))
+    scores, script = notes.scores or {}, notes.script
     if unscored := [name for name in (emotion, "VULN") if name not in scores]:
         return f"no score for {unscored[0]}"
-    wer = values.number(entry.cell("wer"), "wer")
-    if wer is None and script and entry.transcript is not None:
-        wer = word_error_rate(script, entry.transcript)
+    wer = values.number(cells["wer"], "wer")
+    if wer is None and script and (said := spoken_text(notes)) is not None:
+        wer = word_error_rate(script, said)
     if wer is not None and wer < 0:
         raise ClipError(f"wer is {wer:g}; give a share of the words, such as 0.1")
-    naturalness = values.number(entry.cell("naturalness"), "naturalness")
+    naturalness = values.number(cells["naturalness"], "naturalness")
     if naturalness is not None and not 0 <= naturalness <= 10:
         raise ClipError(f"naturalness is {naturalness:g}; give a rating from 0 to 10")
-    voice = entry.head.voice
-    return Take(
-        entry.id,
-        emotion,
-        intensity,
-        delivery,
-        voice,
-        script,
-        scores[emotion],
-        scores["VULN"],
-        wer,
-        naturalness,
-        entry,
-    )
+    score, vuln = scores[emotion], scores["VULN"]
+    return Take(clip.id, emotion, intensity, delivery, clip.voice, script, score, vuln, wer, naturalness, row)
 
 
 def _one_of(typed: str, column: str, choices: tuple[Choice, ...]) -> Choice:
@@ -110,17 +105,45 @@ def _one_of(typed: str, column: str, choices: tuple[Choice, ...]) -> Choice:
     raise ClipError(f"{column} is {values.shown(typed)}; use {' or '.join(choices)}")
 
 
-def manifest_row(take: Take, folder: Path, confirmed: bool) -> dict[str, object]:
-    """The take as a row of a manifest in `folder`. It keeps its `delivery` only if that was `confirmed`."""
-    head = take.entry.head
-    row: dict[str, object] = {"id": take.id}
-    if head.audio and not head.audio.member:
-        row["audio"] = os.path.relpath(head.audio.path, folder.resolve())
-    for header, cell in take.entry.members.items():
-        if column_name(header) not in ("id", "delivery"):
-            row[header] = msgspec.json.decode(cell)  # its own text may span lines
-    row |= {name: value for name in ("sha256", "voice") if (value := getattr(head, name))}
-    return row | {"directed": take.delivery, "delivery": take.delivery if confirmed else None}
+def manifest_rows(corpus: Corpus, takes: list[Take], confirmed: set[str], folder: Path) -> Iterator[object]:
+    """The takes as rows of a manifest in `folder`. Only those that are `confirmed` keep their `delivery`."""
+    rows, home = np.array([take.row for take in takes], np.intp), folder.resolve()
+    with PackReader() as reader:
+        for take, clip, added in zip(
+            takes, corpus.clips(rows), _annotated(corpus, rows, reader), strict=True
+        ):
+            row: dict[str, object] = {"id": take.id}
+            if clip.audio and not clip.audio.member:
+                row["audio"] = os.path.relpath(clip.audio.path, home)
+            facts = added | {name: getattr(clip, name) for name in _FACTS}
+            facts["scenario"] = None if clip.scenario == clip.sha256 else clip.scenario
+            facts = {name: value for name, value in facts.items() if value is not None}
+            facts |= {"directed": take.delivery, "delivery": take.delivery if take.id in confirmed else None}
+            # Cells are copied without being parsed, since a record can hold megabytes of numbers.
+            record = clip.records[0].json(reader)
+            if b"\n" in record or b"\r" in record:
+                record = msgspec.json.format(record, indent=-1)
+            taken = {"id", *map(column_name, facts)}
+            yield (
+                row
+                | {h: cell for h, cell in members_of(record).items() if column_name(h) not in taken}
+                | facts
+            )
+
+
+def _annotated(corpus: Corpus, rows: Rows, reader: PackReader) -> Iterable[dict[str, object]]:
+    """Each row's notes and columns, if annotation records add to those of its own record."""
+    if not len(corpus["annotations"].values):
+        return repeat({}, len(rows))
+    columns = corpus.columns
+    own = [name for name in columns.own if column_name(name) not in Notes.__struct_fields__]
+    cells = {name: columns.loaders[name]().take(rows).to_pylist() for name in (*own, *columns.axes)}
+    return (
+        asdict(clip.notes(reader))
+        | {name: cells[name][n] for name in own}
+        | {"scores": {name: cells[name][n] for name in columns.axes if cells[name][n] is not None}}
+        for n, clip in enumerate(corpus.clips(rows))
+    )
 
 
 class Band(NamedTuple):

@@ -45,7 +45,7 @@ _SPELLINGS = {
     spelling: name for name, score in KNOWN_SCORES.items() for spelling in (name, score.ears, score.vector)
 } | {"genu": "genuineness"}
 # Lower case is accepted only inside a `scores` object: a column called `temp` or `full` is rarely a score.
-_KEYS = {spelling.lower(): name for spelling, name in _SPELLINGS.items()} | _SPELLINGS
+SCORE_KEYS = {spelling.lower(): name for spelling, name in _SPELLINGS.items()} | _SPELLINGS
 _GROUPS = ("dims", "emo")
 
 
@@ -56,14 +56,14 @@ def score_name(name: str) -> str | None:
 
 def score_key(key: str) -> str | None:
     """`score_name` for a key inside a scores object, which may also be in lower case."""
-    return _KEYS.get(key)
+    return SCORE_KEYS.get(key)
 
 
 def canonical_scores(raw: Mapping[str, object]) -> Scores:
     """Picks out the known scores, under their canonical names. They may be nested in `dims` and `emo`."""
     scores: Scores = {}
     for key, value in raw.items():
-        if name := _KEYS.get(key):
+        if name := SCORE_KEYS.get(key):
             number = value if type(value) is float and math.isfinite(value) else score_value(key, value)
             if number is not None:
                 scores[name] = number

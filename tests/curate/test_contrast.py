@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 
 from packer.core.errors import DataError, UsageError
+from packer.corpus import Input
 from packer.curate.contrast import contrast
 from packer.scores.names import EMOTIONS
-from packer.sources import Input
 from tests.curate.planted import read_jsonl, write_jsonl
 from tests.support import run_packer
 

@@ -12,11 +12,11 @@ import pytest
 from msgspec.structs import replace
 
 from packer.core.errors import DataError, UsageError
+from packer.corpus import Input
 from packer.curate.mining import free_order
 from packer.curate.mining.command import Options, mine
 from packer.curate.mining.rules import Rule
 from packer.curate.ranking import rank
-from packer.sources import Input
 from tests.curate.planted import brute_force, exact_percentiles, read_jsonl, tied_rows, write_jsonl
 from tests.support import run_packer
 
@@ -178,8 +178,8 @@ def test_compare_reports_what_survived_on_the_original_scale(run, tmp_path):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        ({"id": "c0"}, "2 clips have the id 'c0'"),
-        ({"Anger": "loud"}, "line 2: Anger must be a number"),
+        ({"id": "c0"}, "'c0': duplicate id, used 2 times"),
+        ({"Anger": "loud"}, "line 2, clip 'c1': Anger must be a number"),
         ({"position": None}, "'c1': it has no position"),
         ({"position": "first"}, "'c1': position must be a number"),
         ({"embedding": [1, 2, 3]}, "'c1': its embedding has 3 numbers, not 2"),

@@ -11,12 +11,12 @@ from packer import audio
 from packer.core.errors import ClipError, DataError, UsageError
 from packer.core.files import sha256_file
 from packer.core.splits import SplitRule
+from packer.corpus import Input
 from packer.curate.mining.command import Options, mine
 from packer.curate.mining.rendering import CEILING, MIXED_SPLITS, join, limit, loudness
 from packer.curate.mining.rules import Rule
 from packer.curate.mining.splitting import Splitting
 from packer.curate.ranking import rank
-from packer.sources import Input
 from tests.curate.planted import read_jsonl, write_jsonl
 from tests.support import DATA, run_packer
 

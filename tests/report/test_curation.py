@@ -6,13 +6,13 @@ import pytest
 from playwright.sync_api import expect
 
 from packer import audio
+from packer.corpus import Input
+from packer.corpus.rows import walk
 from packer.curate.contours.study import find_contours
 from packer.curate.contrast import contrast
 from packer.curate.mining.command import Options, mine
 from packer.curate.mining.rules import Rule
 from packer.curate.mining.splitting import Splitting
-from packer.sources import Input
-from packer.sources.folders import walk
 from tests.corpora import make_rows, sha256, write_jsonl
 from tests.report.support import MARKUP, fits_a_phone, visit, wait_until
 from tests.support import EXAMPLES

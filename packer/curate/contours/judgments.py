@@ -15,8 +15,8 @@ from numpy.typing import NDArray
 from scipy import sparse, special
 
 from packer.core.errors import ClipError, DataError
-from packer.sources import values
-from packer.sources.tables import Row, column_name, read_table
+from packer.corpus import values
+from packer.corpus.tables import TableRow, column_name, read_table
 
 _COLUMNS = ("id", "listener", "label")
 
@@ -77,7 +77,7 @@ def _shares(trials: list[set[str]]) -> dict[str, float]:
     return {label: round(count / len(trials), 4) for label, count in counts.most_common()}
 
 
-def _cells(path: Path, row: Row) -> list[str | None]:
+def _cells(path: Path, row: TableRow) -> list[str | None]:
     cells = {column_name(header): cell for header, cell in row.cells.items()}
     try:
         return [values.text(cells.get(column), column) for column in _COLUMNS]

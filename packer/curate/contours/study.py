@@ -19,6 +19,7 @@ from packer.core.output import output_folder, write_csv, write_jsonl
 from packer.core.processes import process_map
 from packer.core.progress import note
 from packer.core.records import Rejection
+from packer.corpus import Corpus, Input, read_corpus
 from packer.curate.contours.families import Family, group
 from packer.curate.contours.judgments import (
     CONFIDENCE,
@@ -31,10 +32,8 @@ from packer.curate.contours.judgments import (
 )
 from packer.curate.contours.tracks import BINS, Contour, contours_of
 from packer.curate.players import write_recordings
-from packer.release.recordings import with_recordings
 from packer.report import plots
 from packer.report.pages import write_page
-from packer.sources import AudioRef, Input, read_corpus
 
 MAX_FAMILIES = 24
 
@@ -63,7 +62,6 @@ class ContourStudy:
     families: list[Family]  # `typical` holds positions in `clips`
     agreement: float | None  # adjusted Rand index on held-out clips; None with too few clips to halve
     left_out: list[Rejection]
-    audio: Mapping[str, AudioRef]  # by clip id, for the page's players
     # The rest is empty if no labels were given.
     lifts: list[Lift]
     label_shares: list[LabelShares]
@@ -88,15 +86,16 @@ def find_contours(
         raise UsageError(f"--seed must be 0 or more, not {seed}.")
     with output_folder(out, "contours", [source, audio, labels]) as folder:
         judgments = read_judgments(labels) if labels else {}
+        store = Cache(cache)
         with process_map() as mapper:
-            corpus = read_corpus(with_recordings(Input(source, audio)), Cache(cache), mapper, False)
+            corpus = read_corpus(Input(source, audio), store, mapper, with_records=False)
             left_out = corpus.rejections + corpus.duplicate_ids
             if labels:  # check the ids before the slow work
-                judgments = _of_known_clips(judgments, {clip.id for clip in corpus.clips + left_out}, labels)
-            contours, untracked = contours_of(corpus.clips, corpus.cache, mapper)
-        recordings = {clip.id: clip.audio for clip in corpus.clips}
-        study = _study(contours, sorted(left_out + untracked), recordings, judgments, families, seed)
-        _write(study, folder)
+                ids = {*corpus["id"].to_pylist(), *(clip.id for clip in left_out)}
+                judgments = _of_known_clips(judgments, ids, labels)
+            contours, untracked = contours_of(list(corpus.clips()), store, mapper)
+        study = _study(contours, sorted(left_out + untracked), judgments, families, seed)
+        _write(study, corpus, folder)
     return study
 
 
@@ -113,7 +112,6 @@ def _of_known_clips(judgments: Judgments, ids: set[str], labels: Path) -> Judgme
 def _study(
     contours: Mapping[str, Contour],
     left_out: list[Rejection],
-    audio: Mapping[str, AudioRef],
     judgments: Judgments,
     count: int,
     seed: int,
@@ -137,7 +135,6 @@ def _study(
         families=grouping.families,
         agreement=grouping.agreement,
         left_out=left_out,
-        audio=audio,
         lifts=lifts(counted, family_of, names, seed) if counted else [],
         label_shares=label_shares(judgments),
         trials=len(counted),
@@ -145,7 +142,7 @@ def _study(
     )
 
 
-def _write(study: ContourStudy, folder: Path) -> None:
+def _write(study: ContourStudy, corpus: Corpus, folder: Path) -> None:
 
     write_jsonl(folder / "contours.jsonl", study.clips)
     families = (
@@ -155,7 +152,7 @@ def _write(study: ContourStudy, folder: Path) -> None:
     write_jsonl(folder / "families.jsonl", families)
     write_jsonl(folder / "left-out.jsonl", study.left_out)
     _draw_families(folder / "families.png", study.families, np.array([clip.contour for clip in study.clips]))
-    _write_page(study, folder)
+    _write_page(study, corpus, folder)
     if study.lifts:
         rows = (
             [round(cell, 6) if isinstance(cell, float) else cell for cell in astuple(row)]
@@ -193,7 +190,7 @@ def _draw_families(path: Path, families: Sequence[Family], contours: Contour) ->
     figure.savefig(path)
 
 
-def _write_page(study: ContourStudy, folder: Path) -> None:
+def _write_page(study: ContourStudy, corpus: Corpus, folder: Path) -> None:
     heard = [[study.clips[position] for position in family.typical[:_HEARD]] for family in study.families]
     by_label: dict[str, list[Lift]] = defaultdict(list)
     for row in study.lifts:
@@ -209,7 +206,7 @@ def _write_page(study: ContourStudy, folder: Path) -> None:
         plots=[_plot(family, heard[family.family], semitones) for family in study.families],
         heard=heard,
         urls=write_recordings(
-            folder, ((clip.id, study.audio[clip.id]) for typical in heard for clip in typical)
+            folder, corpus.clips(corpus.rows_of([c.id for typical in heard for c in typical]))
         ),
         labels=labels,
         by_label=by_label,

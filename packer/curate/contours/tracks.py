@@ -5,20 +5,23 @@ Pitch is tracked on all cores, and kept in the cache.
 
 from collections.abc import Sequence
 from functools import partial
+from itertools import chain
 from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
 
 from packer import audio
-from packer.core.cache import Cache, write_pack
+from packer.audio.recordings import WHOLE
+from packer.core.cache import Cache, Key, key_of, write_pack
 from packer.core.errors import ClipError
 from packer.core.processes import Mapper, batched
 from packer.core.progress import progress
 from packer.core.records import Rejection
 from packer.core.timebase import SPEECH_RATE, frame_count
+from packer.corpus import Clip
+from packer.curate.players import by_recording, spans_of
 from packer.models import pitch
-from packer.sources import Clip
 
 BINS = 20
 MIN_VOICED_FRAMES = 20
@@ -36,10 +39,12 @@ def contours_of(
     clips: Sequence[Clip], cache: Cache, mapper: Mapper
 ) -> tuple[dict[str, Contour], list[Rejection]]:
     """Returns the contours by clip id, and the clips that have none."""
-    keys = [pitch.track_key(clip.sha256) for clip in clips]
+    keys = list(map(_key, clips))
     # `build` leaves an empty track for audio that it could not decode. Trying again gives the reason.
     untracked = [clip for clip, at in zip(clips, cache.locate(keys), strict=True) if not (at and at.size)]
-    tasks = batched(untracked, _BATCH_CLIPS, lambda clip: clip.audio.size, _BATCH_BYTES)
+    tasks = batched(
+        by_recording(untracked), _BATCH_CLIPS, lambda clips: clips[0].recording.size, _BATCH_BYTES
+    )
     left_out = []
     with progress("Tracking pitch", len(untracked)) as advance:
         for done, faults in mapper(partial(_track_batch, cache.folder), tasks):
@@ -61,21 +66,22 @@ def contours_of(
     return contours, left_out
 
 
-def _track_batch(folder: Path, batch: list[Clip]) -> tuple[int, list[Rejection]]:
+def _key(clip: Clip) -> Key:
+    whole = pitch.track_key(str(clip.sha256))
+    return whole if clip.bounds == WHOLE else key_of(whole, clip.bounds)
+
+
+def _track_batch(folder: Path, batch: list[list[Clip]]) -> tuple[int, list[Rejection]]:
     faults = []
     with write_pack(folder) as pack:
-        for clip in batch:
+        for clip, blocks in chain.from_iterable(map(spans_of, batch)):
             try:
-                pack.add(pitch.track_key(clip.sha256), _track(clip).to_bytes())
+                resampler = audio.Resampler(SPEECH_RATE, max_channels=1)
+                samples = np.concatenate([*map(resampler.feed, blocks), resampler.finish()])
+                pack.add(_key(clip), pitch.track(samples).to_bytes())
             except ClipError as error:
                 faults.append(Rejection(clip.id, str(error)))
-    return len(batch), faults
-
-
-def _track(clip: Clip) -> pitch.Track:
-    recording = clip.audio.read(clip.sha256)
-    resampler = audio.Resampler(SPEECH_RATE, max_channels=1)
-    return pitch.track(np.concatenate([*map(resampler.feed, audio.stream(recording)), resampler.finish()]))
+    return sum(map(len, batch)), faults
 
 
 def contour_of(track: pitch.Track) -> Contour | None:

@@ -9,13 +9,15 @@ import pyarrow.compute as pc
 from msgspec import Struct
 from xxhash import xxh3_64_hexdigest
 
+from packer.core.arrays import Rows
 from packer.core.errors import DataError
 from packer.core.records import Split
+from packer.corpus import Columns
+from packer.curate.axes import resolve_axis
 from packer.curate.mining.rules import (
     LONGEST,
     Axis,
     Direction,
-    Indices,
     Rule,
     RuleName,
     RuleScores,
@@ -23,9 +25,7 @@ from packer.curate.mining.rules import (
     Tally,
 )
 from packer.curate.mining.search import Order, speaker_check
-from packer.curate.table import read_scores
 from packer.scores.ranks import Distribution, Floats, percentiles_in
-from packer.sources import Input
 
 _BATCH = 1 << 16  # chains that are turned into records at a time
 
@@ -117,7 +117,7 @@ class Mined(Struct):
 class KeptChains(Struct, frozen=True):
     """The chains that were kept. There may be millions, so they stay row numbers until they are read."""
 
-    rows: Indices  # [chains, LONGEST], padded with -1
+    rows: Rows  # [chains, LONGEST], padded with -1
     ids: pa.Array
     scores: RuleScores
     axes: Mapping[str, Axis]
@@ -128,7 +128,7 @@ class KeptChains(Struct, frozen=True):
         for start in range(0, len(self.rows), _BATCH):
             yield from self._chains(self.rows[start : start + _BATCH])
 
-    def _chains(self, padded: Indices) -> Iterator[Chain]:
+    def _chains(self, padded: Rows) -> Iterator[Chain]:
         rule, lengths = self.scores.rule, (padded >= 0).sum(axis=1)
         axis = str(rule.axis)
         rows = np.take_along_axis(padded, np.minimum(np.arange(LONGEST), lengths[:, None] - 1), axis=1)
@@ -172,29 +172,28 @@ class ConvertedCopy:
 
     def __init__(
         self,
-        source: Input,
+        table: Columns,
         ids: pa.Array,
         rule: Rule,
         axes: Mapping[str, Axis],
         scales: Mapping[str, Distribution],
     ) -> None:
         moved = [name for name in (rule.axis, rule.against) if name]
-        table = read_scores(source, moved)
-        self._rows = pc.index_in(ids, table.ids()).fill_null(-1).to_numpy()
+        self._rows = pc.index_in(ids, table.text("id")).fill_null(-1).to_numpy()
         if (self._rows < 0).all():
             raise DataError(
-                f"--compare {source.path} has none of the input's ids, such as {ids[0].as_py()!r}."
+                f"--compare {table.path} has none of the input's ids, such as {ids[0].as_py()!r}."
             )
         self._speakers = speaker_check(table)
         self._pairs = []  # for each moved axis, the original and the copy
         for name in moved:
             both = (
                 axes[name].raw,
-                np.where(self._rows >= 0, table.raw(table.resolve(name))[self._rows], np.nan),
+                np.where(self._rows >= 0, table.numbers(resolve_axis(name, table))[self._rows], np.nan),
             )
             self._pairs.append([Axis(raw, percentiles_in(scales[name], raw)) for raw in both])
 
-    def survival(self, chain_id: str, clips: list[str], rows: Indices) -> Survival:
+    def survival(self, chain_id: str, clips: list[str], rows: Rows) -> Survival:
         def share(before: Floats, after: Floats) -> float | None:
             move = before[rows[-1]] - before[rows[0]]
             return _number_or_none((after[rows[-1]] - after[rows[0]]) / move) if move else None

@@ -1,6 +1,7 @@
 """`packer mine`: ranks the scores, searches for chains, and writes them with their counts and a page."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack
 from itertools import islice, pairwise
 from pathlib import Path
 from typing import Literal, NamedTuple
@@ -11,6 +12,8 @@ from msgspec.structs import replace
 
 from packer.core.errors import DataError, UsageError
 from packer.core.output import counted, output_folder, write_csv, write_jsonl
+from packer.corpus import Columns, Corpus, Input, open_columns, open_corpus
+from packer.curate.axes import resolve_axis
 from packer.curate.mining.chains import (
     AxisSummary,
     Chain,
@@ -20,21 +23,13 @@ from packer.curate.mining.chains import (
     Mined,
     summarise,
 )
-from packer.curate.mining.rules import (
-    TIERS,
-    Axis,
-    Rule,
-    RuleScores,
-    tiers_reached,
-)
+from packer.curate.mining.rules import TIERS, Axis, Rule, RuleScores, tiers_reached
 from packer.curate.mining.search import Order, search_of, speaker_check
 from packer.curate.mining.splitting import Splitting
 from packer.curate.ranking import each_axis
-from packer.curate.table import ScoreTable, read_scores
 from packer.report.pages import write_page
 from packer.scores.names import KNOWN_SCORES
 from packer.scores.ranks import MOSTLY_TIES, Distribution, fit, load_ranks, percentiles, percentiles_in
-from packer.sources import Input
 
 CARDS = 500  # the most chains that the page shows
 
@@ -53,11 +48,14 @@ def mine(source: Input, out: Path, rule: Rule, options: Options) -> Mined:
     if not rule.axis and (options.render or options.compare or options.overlapping or options.limit):
         raise UsageError("Without --axis, chains are only counted. Name the score whose chains you want.")
     inputs = (source.path, source.audio, source.annotations, options.ranks, options.compare)
-    with output_folder(out, "mine", inputs) as folder:
+    with output_folder(out, "mine", inputs) as folder, ExitStack() as stack:
         saved = load_ranks(options.ranks) if options.ranks else None
-        table = read_scores(source, rule.axes)
+        if options.render:
+            corpus = stack.enter_context(open_corpus(source, with_audio=False, with_records=False))
+            corpus.require_whole()
+        table = corpus.columns if options.render else stack.enter_context(open_columns(source))
         names = {
-            part: table.resolve(typed)
+            part: resolve_axis(typed, table)
             for part in ("axis", "against", "proxy")
             if (typed := getattr(rule, part))
         }
@@ -71,7 +69,7 @@ def mine(source: Input, out: Path, rule: Rule, options: Options) -> Mined:
         search = search_of(table, options.order, speakers)
 
         def ranked(name: str) -> Axis:
-            raw = table.raw(name)
+            raw = table.numbers(name)
             return Axis(raw, percentiles(raw) if saved is None else percentiles_in(saved[name], raw))
 
         def summary(scores: RuleScores) -> AxisSummary:
@@ -93,19 +91,20 @@ def mine(source: Input, out: Path, rule: Rule, options: Options) -> Mined:
             scores = RuleScores.of(rule, axes)
             mined.axes = {rule.axis: summary(scores)}
             rows = search.chains(scores, options.overlapping)[: options.limit]
-            found = KeptChains(rows, table.ids(), scores, axes, options.order, speakers)
+            found = KeptChains(rows, table.text("id"), scores, axes, options.order, speakers)
             _write_chains(mined, found, table, folder)
             if options.compare:
                 scales = saved or {name: scale for name in wanted if (scale := fit(axes[name].raw))}
-                _compare(mined, found, Input(options.compare), scales, folder)
+                with open_columns(Input(options.compare)) as converted:
+                    _compare(mined, found, converted, scales, folder)
             if options.render:
-                _render(mined, found, source, options.render, folder)
+                _render(mined, found, corpus, source.audio, options.render, folder)
         write_csv(folder / "tiers.csv", ("rule", "axis", "T", "k", "chains"), _tier_rows(mined))
         _write_page(mined, folder)
     return mined
 
 
-def _axes_for(rule: Rule, table: ScoreTable) -> list[str]:
+def _axes_for(rule: Rule, table: Columns) -> list[str]:
     """The axes to count when none is named: emotions for B1, and scored or measured voice traits for VN1."""
     group = "emotion" if rule.name == "B1" else "voice"
     axes = [
@@ -119,26 +118,20 @@ def _axes_for(rule: Rule, table: ScoreTable) -> list[str]:
     return axes
 
 
-def _write_chains(mined: Mined, found: KeptChains, table: ScoreTable, folder: Path) -> None:
+def _write_chains(mined: Mined, found: KeptChains, table: Columns, folder: Path) -> None:
     write_jsonl(folder / "chains.jsonl", found)
     mined.chains = len(found.rows)
     best = replace(found, rows=found.rows[:CARDS])
-    captions, transcripts = (
-        iter(table.text(column).take(best.rows[best.rows >= 0]).to_pylist())
-        for column in ("caption", "transcript")
-    )
-    mined.cards = [
-        ChainCard(
-            chain, list(islice(captions, len(chain.clips))), list(islice(transcripts, len(chain.clips)))
-        )
-        for chain in best
-    ]
+    texts = iter(table.texts(best.rows[best.rows >= 0]))
+    for chain in best:
+        captions, transcripts = zip(*islice(texts, len(chain.clips)), strict=True)
+        mined.cards.append(ChainCard(chain, list(captions), list(transcripts)))
 
 
 def _compare(
-    mined: Mined, found: KeptChains, source: Input, scales: Mapping[str, Distribution], folder: Path
+    mined: Mined, found: KeptChains, converted: Columns, scales: Mapping[str, Distribution], folder: Path
 ) -> None:
-    copy = ConvertedCopy(source, found.ids, mined.rule, found.axes, scales)
+    copy = ConvertedCopy(converted, found.ids, mined.rule, found.axes, scales)
     survivals = [
         copy.survival(chain.id, chain.clips, rows[rows >= 0])
         for chain, rows in zip(found, found.rows, strict=True)
@@ -149,10 +142,12 @@ def _compare(
         card.survival = survival
 
 
-def _render(mined: Mined, found: KeptChains, source: Input, splitting: Splitting, folder: Path) -> None:
+def _render(
+    mined: Mined, found: KeptChains, corpus: Corpus, audio: Path | None, splitting: Splitting, folder: Path
+) -> None:
     from packer.curate.mining.rendering import render  # SciPy's filters take half a second to import
 
-    renderings, mined.not_rendered = render(list(found), source, splitting, folder)
+    renderings, mined.not_rendered = render(list(found), corpus, audio, splitting, folder)
     mined.rendered = len(renderings)
     for card in mined.cards:
         card.rendering = renderings.get(card.chain.id)

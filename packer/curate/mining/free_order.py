@@ -10,14 +10,13 @@ from itertools import pairwise
 
 import numpy as np
 
+from packer.core.arrays import Mask, Rows
 from packer.core.errors import UsageError
 from packer.core.progress import progress
 from packer.curate.mining.rules import (
     LONGEST,
     SLACK,
     TIERS,
-    Indices,
-    Mask,
     RuleScores,
     SpeakerCheck,
     Tally,
@@ -35,7 +34,7 @@ _SCAN = 4096  # pairs that are checked for unused takes at a time
 
 
 class FreeOrder:
-    def __init__(self, voices: Indices, speakers: SpeakerCheck | None) -> None:
+    def __init__(self, voices: Rows, speakers: SpeakerCheck | None) -> None:
         self._voices = voices  # -1 for a clip without a voice
         self._speakers = speakers
         if (most := np.bincount(voices + 1)[1:].max(initial=0)) > MAX_TAKES:
@@ -71,7 +70,7 @@ class FreeOrder:
                     qualifying += sum((whole * enough).sum(axis=1).tolist())
         return Tally({length: at_least(histogram) for length, histogram in histograms.items()}, qualifying)
 
-    def chains(self, scores: RuleScores, overlapping: bool) -> Indices:
+    def chains(self, scores: RuleScores, overlapping: bool) -> Rows:
         """Row numbers, `[chains, LONGEST]`, padded with -1. Sorted by largest change, then fewest clips."""
         if overlapping and (total := self.count(scores).qualifying) > MAX_CHAINS:
             raise UsageError(
@@ -92,7 +91,7 @@ class FreeOrder:
 class _Graph:
     """One voice's takes, numbered in sorted order."""
 
-    def __init__(self, scores: RuleScores, rows: Indices, speakers: SpeakerCheck | None) -> None:
+    def __init__(self, scores: RuleScores, rows: Rows, speakers: SpeakerCheck | None) -> None:
         self.rows = rows
         self._scores = scores
         self._speakers = speakers
@@ -108,7 +107,7 @@ class _Graph:
             self._earliest[block] = np.where(steps.any(axis=0), steps.argmax(axis=0), block)
             self._contiguous &= bool((steps.sum(axis=0) == block - self._earliest[block]).all())
 
-    def _alike(self, left: Indices, right: Indices) -> Mask:
+    def _alike(self, left: Rows, right: Rows) -> Mask:
         if self._speakers is None:
             return np.ones((len(left), len(right)), bool)
         return self._speakers.alike_matrix(self.rows[left], self.rows[right])
@@ -153,7 +152,7 @@ class _Graph:
             ends[start : start + _BLOCK, start:] = joined & (change >= self._scores.rule.min_change - SLACK)
         return ends
 
-    def every_path(self) -> Iterator[Indices]:
+    def every_path(self) -> Iterator[Rows]:
         """Lists all chains. Only paths that can reach a last take are extended, so no work is wasted."""
         for first, lasts in enumerate(self._ends()):
             if not lasts.any():
@@ -169,7 +168,7 @@ class _Graph:
                     paths = np.column_stack([paths[path], take])
                 yield paths
 
-    def best_paths(self) -> Iterator[Indices]:
+    def best_paths(self) -> Iterator[Rows]:
         """Picks chains greedily: each has the largest change among the takes that are still unused."""
         ends = self._ends()
         unused = np.ones(len(self.rows), bool)
@@ -187,7 +186,7 @@ class _Graph:
                         unused[path] = False
                         yield path[None]
 
-    def _pairs(self, ends: Mask, takes: Indices, floor: float) -> tuple[Indices, Indices]:
+    def _pairs(self, ends: Mask, takes: Rows, floor: float) -> tuple[Rows, Rows]:
         """The first and last takes of the chains among `takes` that change by `floor`, largest first."""
         pairs = [np.empty((2, 0), np.intp)]
         for start in range(0, len(takes), _BLOCK):
@@ -206,7 +205,7 @@ class _Graph:
             reach.append(self._bits(np.bitwise_or.reduce(self._steps[reach[-1]], axis=0)) & usable)
         return reach
 
-    def _walk_back(self, reach: list[Mask], last: int) -> Indices:
+    def _walk_back(self, reach: list[Mask], last: int) -> Rows:
         """The shortest allowed path to `last`, with its steps as even as possible."""
         length = min(k for k in self._scores.rule.lengths if reach[k - 1][last])
         values = self._scores.stepped[0]

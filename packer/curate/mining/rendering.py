@@ -4,6 +4,7 @@ Every clip is brought to the same loudness, and then one limiter runs over the w
 """
 
 import math
+import tempfile
 from collections.abc import Iterator, Sequence
 from functools import partial
 from itertools import pairwise
@@ -17,19 +18,22 @@ from scipy.ndimage import minimum_filter1d, uniform_filter1d
 
 from packer import audio
 from packer.audio import Audio, convert
-from packer.core.errors import ClipError, DataError
+from packer.audio.recordings import WHOLE, read_span
+from packer.core.cache import PackReader
+from packer.core.errors import ClipError, DataError, UsageError
 from packer.core.output import write_jsonl
-from packer.core.processes import process_map
+from packer.core.processes import Mapper, process_map
 from packer.core.progress import progress
 from packer.core.records import Event, Notes, Samples, Scores, Sentence, Split, Word
 from packer.core.timebase import to_samples, to_seconds
-from packer.curate.entries import read_entries
+from packer.corpus import Clip, Corpus, locate_audio
+from packer.corpus.rows import spoken_text
 from packer.curate.mining.chains import Chain, Rendering
 from packer.curate.mining.splitting import Splitting, splits_of
+from packer.curate.players import by_recording, spans_of
 from packer.instruction import fit_to_duration
 from packer.release.folder import is_release
-from packer.release.recordings import with_recordings
-from packer.sources import Clip, Input, open_corpus
+from packer.release.format import clip_key
 
 Timed = TypeVar("Timed", Word, Event, Sentence)
 
@@ -59,10 +63,10 @@ class _ChainToRender(NamedTuple):
 
 
 def render(
-    chains: Sequence[Chain], source: Input, splitting: Splitting, folder: Path
+    chains: Sequence[Chain], corpus: Corpus, audio_folder: Path | None, splitting: Splitting, folder: Path
 ) -> tuple[dict[str, Rendering], dict[str, str]]:
     """Writes `audio/` and `clips.jsonl`. Returns the renderings, and why the rest have none, by chain id."""
-    noted = _noted_clips(source, {clip for chain in chains for clip in chain.clips})
+    noted = _noted_clips(corpus, {clip for chain in chains for clip in chain.clips}, audio_folder)
     split_of = splits_of([one.clip for one in noted.values()], splitting)
     tasks, left_out = [], {}
     for chain in chains:
@@ -76,9 +80,20 @@ def render(
             tasks.append(_ChainToRender(chain, own, splits.pop()))
     renderings = {}
 
-    def rows() -> Iterator[dict[str, object]]:
-        with process_map() as mapper, progress("Rendering", len(tasks), "chains") as advance:
-            for task, result in zip(tasks, mapper(partial(_render, folder), tasks), strict=True):
+    def rows(mapper: Mapper, scratch: Path) -> Iterator[dict[str, object]]:
+        # Spans are cut out first, or a long recording would be decoded again for each of its spans.
+        spans = {one.clip for task in tasks for one in task.noted if one.clip.bounds != WHOLE}
+        recordings, faults = by_recording(spans), dict[str, str]()
+        with progress("Cutting out spans", len(recordings), "recordings") as advance:
+            for found in mapper(partial(_save_spans, scratch), recordings):
+                faults |= found
+                advance(1)
+        for task in tasks:
+            if faulty := next(filter(faults.__contains__, task.chain.clips), None):
+                left_out[task.chain.id] = f"clip {faulty!r}: {faults[faulty]}"
+        sound = [task for task in tasks if task.chain.id not in left_out]
+        with progress("Rendering", len(sound), "chains") as advance:
+            for task, result in zip(sound, mapper(partial(_render, folder, scratch), sound), strict=True):
                 if isinstance(result, str):
                     left_out[task.chain.id] = result
                 else:
@@ -86,38 +101,42 @@ def render(
                     yield row
                 advance(1)
 
-    write_jsonl(folder / "clips.jsonl", rows())
+    with tempfile.TemporaryDirectory(dir=folder) as scratch, process_map() as mapper:
+        write_jsonl(folder / "clips.jsonl", rows(mapper, Path(scratch)))
     write_jsonl(folder / "not-rendered.jsonl", ({"id": key, "reason": why} for key, why in left_out.items()))
     return renderings, left_out
 
 
-def _noted_clips(source: Input, wanted: set[str]) -> dict[str, _NotedClip]:
-    located = _located(with_recordings(source, wanted), wanted)
-    if not is_release(source.path):
-        return located
-    entries = (entry for entry in read_entries(source) if entry.id in wanted)  # the notes are in its sidecars
-    return {entry.id: _NotedClip(located[entry.id].clip, entry.notes) for entry in entries}
-
-
-def _located(source: Input, wanted: set[str]) -> dict[str, _NotedClip]:
-    if not wanted:
-        return {}
-    faults = dict.fromkeys(wanted, "it is not among the input's recordings")
-    with open_corpus(source, keep_sources=False) as corpus:
-        faults |= {rejection.id: rejection.reason for rejection in corpus.rejections}
-        noted = {clip.id: _NotedClip(clip, corpus.notes(clip)) for clip in corpus.clips if clip.id in wanted}
-    if missing := sorted(wanted - noted.keys()):
+def _noted_clips(corpus: Corpus, wanted: set[str], audio_folder: Path | None) -> dict[str, _NotedClip]:
+    clips, faults = locate_audio(corpus, corpus.rows_of(list(wanted)), audio_folder)
+    if faults and not audio_folder and is_release(corpus.path):
+        raise UsageError(f"{corpus.path} is a release, which holds no audio. Say where that is with --audio.")
+    if faults:
         raise DataError(
-            f"--render lacks the audio of {len(missing):,} of the chains' {len(wanted):,} clips, "
-            f"such as {missing[0]!r}: {faults[missing[0]]}."
+            f"--render lacks the audio of {len(faults):,} of the chains' {len(wanted):,} clips, "
+            f"such as {min(faults)!r}: {faults[min(faults)]}."
         )
-    return noted
+    with PackReader() as reader:
+        return {clip.id: _NotedClip(clip, clip.notes(reader)) for clip in clips.values()}
 
 
-def _render(folder: Path, task: _ChainToRender) -> tuple[Rendering, dict[str, object]] | str:
+def _save_spans(scratch: Path, clips: list[Clip]) -> dict[str, str]:
+    """Decodes one recording, and saves the samples of each of these spans. Returns their faults by id."""
+    faults = {}
+    for clip, span in spans_of(clips):
+        try:
+            blocks = list(span)
+            samples = np.concatenate([block.samples for block in blocks])
+            np.savez(scratch / f"{clip_key(clip.id)}.npz", samples=samples, rate=blocks[0].rate)
+        except ClipError as error:
+            faults[clip.id] = str(error)
+    return faults
+
+
+def _render(folder: Path, scratch: Path, task: _ChainToRender) -> tuple[Rendering, dict[str, object]] | str:
     """Returns the rendering and its row of the manifest, or the reason why the chain cannot be rendered."""
     try:
-        joined = join([_decoded(one.clip) for one in task.noted])
+        joined = join([_decoded(one.clip, scratch) for one in task.noted])
         bounds_s = [to_seconds(bound, joined.audio.rate) for bound in joined.bounds]
         notes = _joined_notes([one.notes for one in task.noted], bounds_s)
     except ClipError as error:
@@ -145,9 +164,12 @@ def _render(folder: Path, task: _ChainToRender) -> tuple[Rendering, dict[str, ob
     return rendering, {column: value for column, value in row.items() if value is not None}
 
 
-def _decoded(clip: Clip) -> audio.Audio:
+def _decoded(clip: Clip, scratch: Path) -> Audio:
+    if clip.bounds != WHOLE:
+        with np.load(scratch / f"{clip_key(clip.id)}.npz") as saved:
+            return Audio(saved["samples"], int(saved["rate"]))
     try:
-        return audio.decode(clip.audio.read(clip.sha256))
+        return read_span(clip.recording, clip.sha256)
     except ClipError as error:
         raise ClipError(f"clip {clip.id!r}: {error}") from error
 
@@ -165,7 +187,7 @@ def _joined_notes(notes: list[Notes], bounds_s: list[float]) -> dict[str, object
             sentence if sentence.cue or sentence.scores else replace(sentence, scores=own.scores)
             for sentence in _shifted(own.sentences or [Sentence(0, span[1] - span[0])], *span)
         ]
-    said = [own.transcript if own.words is None else " ".join(w.text for w in own.words) for own in notes]
+    said = list(map(spoken_text, notes))
     deliveries = {own.delivery for own in notes}
     return {
         "words": words if all(own.words is not None for own in notes) else None,

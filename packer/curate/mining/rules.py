@@ -12,14 +12,13 @@ import numpy as np
 from msgspec import Struct
 from numpy.typing import NDArray
 
+from packer.core.arrays import Mask, Rows
 from packer.core.errors import UsageError
 from packer.scores.names import NOISE
 from packer.scores.ranks import Floats
 
 RuleName = Literal["B1", "AB2", "PXR", "VN1"]
 Direction = Literal["up", "down"]
-Mask = NDArray[np.bool_]
-Indices = NDArray[np.intp]
 
 LONGEST = 5  # clips in a chain
 TIERS = tuple(percent / 100 for percent in range(20, 81, 5))  # chains are counted at these least moves
@@ -115,7 +114,7 @@ class RuleScores:
             )
         return cls(rule, moved, [axis.percentiles for axis in moved])
 
-    def take(self, rows: Indices) -> "RuleScores":
+    def take(self, rows: Rows) -> "RuleScores":
         moved = [Axis(axis.raw[rows], axis.percentiles[rows]) for axis in self.moved]
         return RuleScores(self.rule, moved, [values[rows] for values in self.stepped])
 
@@ -134,7 +133,7 @@ class RuleScores:
         return moves[0] if len(moves) == 1 else np.minimum(*moves)
 
 
-def tiers_reached(change: Floats) -> Indices:
+def tiers_reached(change: Floats) -> Rows:
     """How many of `TIERS` each change reaches."""
     return np.searchsorted(np.array(TIERS) - SLACK, change, "right")
 
@@ -158,7 +157,7 @@ class SpeakerCheck:
     embeddings: NDArray[np.float32]  # [rows, dimensions], unit length; NaN for a clip without one
     clones: Mask  # [rows]; true for clips that skip the test
 
-    def cosines(self, left: Indices, right: Indices) -> Floats:
+    def cosines(self, left: Rows, right: Rows) -> Floats:
         """The cosine of `left[n]` and `right[n]`. It works in blocks, as embeddings may not fit in memory."""
         result = np.empty(len(left))
         for start in range(0, len(left), _BLOCK):
@@ -167,14 +166,14 @@ class SpeakerCheck:
             result[block] = np.einsum("nd,nd->n", *pair, dtype=np.float64)
         return result
 
-    def alike(self, left: Indices, right: Indices) -> Mask:
+    def alike(self, left: Rows, right: Rows) -> Mask:
         return _alike(self.cosines(left, right)) | self.clones[left]
 
-    def alike_matrix(self, left: Indices, right: Indices) -> Mask:
+    def alike_matrix(self, left: Rows, right: Rows) -> Mask:
         cosines = self.embeddings[left].astype(np.float64) @ self.embeddings[right].T.astype(np.float64)
         return _alike(cosines) | self.clones[left, None]
 
-    def minima(self, chains: Indices) -> tuple[Floats, Floats]:
+    def minima(self, chains: Rows) -> tuple[Floats, Floats]:
         """Each chain's lowest cosine between neighbours, and its lowest cosine with the first clip.
 
         `chains` has shape `[chains, length]`. Both are NaN if any clip of the chain lacks an embedding.

@@ -4,31 +4,31 @@ It reads the columns `track`, `position`, `voice`, `embedding` and `clone`. The 
 order is in `free_order.py`.
 """
 
+import tempfile
 from collections.abc import Collection, Iterator
 from typing import Literal
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from numpy.typing import NDArray
 
-from packer.core.errors import ClipError, DataError, UsageError
+from packer.core.arrays import Mask, Rows, to_numpy
+from packer.core.errors import DataError, UsageError
 from packer.core.progress import note
+from packer.corpus import Columns, values
 from packer.curate.mining.free_order import FreeOrder
 from packer.curate.mining.rules import (
     LONGEST,
     SLACK,
     TIERS,
-    Indices,
-    Mask,
     RuleScores,
     SpeakerCheck,
     Tally,
     at_least,
     tiers_reached,
 )
-from packer.curate.table import ScoreTable
 from packer.scores.ranks import Floats
-from packer.sources import values
 
 Order = Literal["source", "free"]
 
@@ -39,9 +39,7 @@ _NO = ("false", "no", "n", "0", "falsch", "nein")
 class SourceOrder:
     """Searches windows of consecutive clips. Which clips are neighbours is worked out once for all axes."""
 
-    def __init__(
-        self, tracks: Indices, voices: Indices, positions: Floats, speakers: SpeakerCheck | None
-    ) -> None:
+    def __init__(self, tracks: Rows, voices: Rows, positions: Floats, speakers: SpeakerCheck | None) -> None:
         """Each array has a value for every clip. Track -1 means no track. A change of voice ends a chain."""
         rows = np.flatnonzero(tracks >= 0)
         self._rows = rows = rows[np.lexsort((positions[rows], tracks[rows]))]
@@ -52,7 +50,7 @@ class SourceOrder:
             self._anchored = {k: speakers.alike(rows[: 1 - k], rows[k - 1 :]) for k in range(2, LONGEST + 1)}
             self._linked &= self._anchored[2]
 
-    def _windows(self, scores: RuleScores) -> Iterator[tuple[int, Indices, Floats]]:
+    def _windows(self, scores: RuleScores) -> Iterator[tuple[int, Rows, Floats]]:
         """For each length, the starts of the windows whose every step is allowed, and their changes."""
         scores = scores if self._in_row_order else scores.take(self._rows)
         steps = scores.may_step(np.s_[:-1], np.s_[1:]) & self._linked
@@ -73,7 +71,7 @@ class SourceOrder:
             qualifying += int((change >= scores.rule.min_change - SLACK).sum())
         return Tally(tiers, qualifying)
 
-    def chains(self, scores: RuleScores, overlapping: bool) -> Indices:
+    def chains(self, scores: RuleScores, overlapping: bool) -> Rows:
         """Row numbers, `[chains, LONGEST]`, padded with -1. Sorted by largest change, then fewest clips."""
         found = []
         for length, starts, change in self._windows(scores):
@@ -88,7 +86,7 @@ class SourceOrder:
         return np.where(offsets < lengths[best, None], rows, -1)
 
 
-def _disjoint(starts: Indices, lengths: Indices, clips: int) -> Indices:
+def _disjoint(starts: Rows, lengths: Rows, clips: int) -> Rows:
     """Goes through the windows in order, and keeps those that share no clip with one already kept."""
     used = bytearray(clips)
     kept = []
@@ -99,13 +97,13 @@ def _disjoint(starts: Indices, lengths: Indices, clips: int) -> Indices:
     return np.array(kept, np.intp)
 
 
-def speaker_check(table: ScoreTable, clones: Collection[str] = ()) -> SpeakerCheck | None:
+def speaker_check(table: Columns, clones: Collection[str] = ()) -> SpeakerCheck | None:
     """Returns None if the input has no embeddings."""
-    embeddings = table.embeddings()
+    embeddings = _unit_embeddings(table)
     return None if embeddings is None else SpeakerCheck(embeddings, _clones(table, clones))
 
 
-def search_of(table: ScoreTable, order: Order, speakers: SpeakerCheck | None) -> SourceOrder | FreeOrder:
+def search_of(table: Columns, order: Order, speakers: SpeakerCheck | None) -> SourceOrder | FreeOrder:
     groups = voices = _numbered(table.text("voice"))
     if order == "source":
         tracks = _numbered(table.text("track"))
@@ -123,28 +121,40 @@ def search_of(table: ScoreTable, order: Order, speakers: SpeakerCheck | None) ->
     return SourceOrder(groups, voices, _positions(table, groups), speakers)
 
 
-def _numbered(text: pa.ChunkedArray) -> Indices:
+def _unit_embeddings(table: Columns) -> NDArray[np.float32] | None:
+    """Shape `[rows, dimensions]`, NaN for a clip without one. Kept on disk, as ten million take 10 GB."""
+    result, start = None, 0
+    for batch in table.embeddings():
+        lengths = to_numpy(pc.list_value_length(batch).fill_null(0))
+        rows = start + np.flatnonzero(lengths)
+        if len(rows):
+            if result is None:
+                with tempfile.TemporaryFile() as file:
+                    result = np.memmap(file, np.float32, "w+", shape=(table.rows, lengths[rows[0] - start]))
+                result[:] = np.nan
+            if len(odd := rows[lengths[rows - start] != result.shape[1]]):
+                found = lengths[odd[0] - start]
+                raise table.fault(odd[0], f"its embedding has {found} numbers, not {result.shape[1]}")
+            # Rounded as the usual reader rounds them, so that Parquet's float64 gives the same chains.
+            flat = to_numpy(pc.list_flatten(batch).cast(pa.float32(), safe=False))
+            norms = np.linalg.norm(vectors := flat.astype(np.float64).reshape(len(rows), -1), axis=1)
+            if len(odd := rows[~np.isfinite(norms) | (norms == 0)]):
+                raise table.fault(odd[0], "its embedding is all zeros or not finite; leave it empty")
+            result[rows] = vectors / norms[:, None]
+        start += len(batch)
+    return result
+
+
+def _numbered(text: pa.Array) -> Rows:
     """Gives each distinct text a number, and empty cells -1."""
-    codes: Indices = (
-        text.dictionary_encode().combine_chunks().indices.fill_null(-1).to_numpy().astype(np.intp)
-    )
-    return codes
+    return to_numpy(text.dictionary_encode().indices.fill_null(-1)).astype(np.intp)
 
 
-def _positions(table: ScoreTable, tracks: Indices) -> Floats:
+def _positions(table: Columns, tracks: Rows) -> Floats:
     """Each clip's position in its track. A track without positions gets NaN, and so keeps its row order."""
-    if "position" not in table.labels:
+    if not table.find("position"):
         return np.zeros(table.rows)
-    column = table.labels["position"]()
-    try:
-        positions: Floats = column.cast(pa.float64(), safe=False).to_numpy()
-    except pa.ArrowException:  # typed by hand, such as 1,5 or 1:15
-        positions = np.full(table.rows, np.nan)
-        for row, cell in enumerate(column.to_pylist()):
-            try:
-                positions[row] = values.seconds(cell, "position")
-            except ClipError as error:
-                raise table.fault(row, str(error)) from error
+    positions = table.numbers("position", values.seconds)
     missing = np.isnan(positions)
     if missing.any() and len(
         rows := np.flatnonzero(missing & np.isin(tracks, tracks[~missing & (tracks >= 0)]))
@@ -153,13 +163,12 @@ def _positions(table: ScoreTable, tracks: Indices) -> Floats:
     return positions
 
 
-def _clones(table: ScoreTable, named: Collection[str]) -> Mask:
+def _clones(table: Columns, named: Collection[str]) -> Mask:
     voices = table.text("voice")
     if unknown := set(named) - set(voices.unique().to_pylist()):
         raise UsageError(f"--clone {min(unknown)}: no clip in {table.path} has that voice.")
     declared = pc.utf8_lower(table.text("clone")).fill_null("no")
     if (row := pc.index(pc.is_in(declared, pa.array(_YES + _NO)), False).as_py()) >= 0:
         raise table.fault(row, f"clone is {declared[row].as_py()!r}; use true or false, or leave it empty")
-    by_flag = pc.is_in(voices, pa.array(named, pa.large_string()))
-    clones: Mask = pc.or_(pc.is_in(declared, pa.array(_YES)), by_flag).to_numpy()
-    return clones
+    by_flag = pc.is_in(voices, pa.array(named, pa.string()))
+    return to_numpy(pc.or_(pc.is_in(declared, pa.array(_YES)), by_flag))

@@ -9,9 +9,9 @@ from packer.core.errors import UsageError
 from packer.core.progress import note
 from packer.core.records import Split
 from packer.core.splits import SplitRule, group_of
+from packer.corpus import Clip
 from packer.release import open_release
 from packer.release.folder import is_release
-from packer.sources import Clip
 
 
 class Splitting(NamedTuple):
