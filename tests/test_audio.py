@@ -6,6 +6,7 @@ import av
 import numpy as np
 import pytest
 import soundfile
+from av.stream import Disposition
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -134,3 +135,62 @@ def test_a_hole_or_a_cut_is_never_passed_over(container, codec):
 def test_a_sound_flac_in_which_ffmpeg_sees_a_false_frame_is_whole():
     expected, _ = soundfile.read(DATA / "false-sync.flac", dtype="float32", always_2d=True)
     np.testing.assert_array_equal(audio.decode(DATA / "false-sync.flac").samples, expected)
+
+
+@pytest.mark.parametrize("signs", [(1, -1), (1, -0.7), (1, 1, -1, -1)])
+def test_channels_that_would_cancel_are_turned_over(signs):
+    voice = np.concatenate([np.zeros((70_000, 1), np.float32), noise(100_000, 1)])
+    decoded = audio.decode(encoded(voice * np.float32(signs), subtype="FLOAT"))
+    np.testing.assert_allclose(audio.convert(decoded, 16000), voice * np.abs(signs).mean(), atol=1e-6)
+
+
+def test_an_inverted_voice_after_a_jingle_in_phase_is_kept():
+    samples = noise(4 << 16, 1) * np.repeat([[1, 1], [1, -1]], 2 << 16, axis=0)
+    mono = audio.convert(audio.decode(encoded(samples)), 16000)
+    assert mono[: 1 << 16].std() == pytest.approx(mono[3 << 16 :].std(), rel=0.05)
+
+
+def test_floats_on_an_integer_scale_are_refused_with_their_peak():
+    samples = noise(200_000)
+    assert audio.decode(encoded(samples * 10, subtype="FLOAT")).samples.max() > 2
+    samples[-1] = -1
+    with pytest.raises(ClipError, match="reach 32,768"):
+        audio.decode(encoded(samples * 32768, subtype="FLOAT"))
+
+
+@pytest.mark.parametrize(
+    ("dispositions", "chosen"), [((0, 0), 0), ((0, Disposition.default), 1), ((Disposition.comment, 0), 1)]
+)
+def test_of_several_tracks_the_one_that_a_player_would_choose_is_read(dispositions, chosen):
+    file = io.BytesIO()
+    with av.open(file, "w", "matroska") as out:
+        tracks = [out.add_stream("pcm_s16le", 16000, layout="mono") for _ in dispositions]
+        for track, disposition in zip(tracks, dispositions, strict=True):
+            track.disposition = Disposition(disposition)
+        for number, track in enumerate(tracks):
+            frame = av.AudioFrame.from_ndarray(np.full((1, 8000), number, np.int16), "s16", "mono")
+            frame.sample_rate, frame.pts = 16000, 0
+            out.mux([*track.encode(frame), *track.encode()])
+    assert audio.decode(file.getvalue()).samples[0, 0] * 32768 == chosen
+
+
+def test_a_layout_that_changes_midway_is_decoded_whole_or_refused():
+    def ac3(layout):
+        file = io.BytesIO()
+        with av.open(file, "w", "ac3") as out:
+            track = out.add_stream("ac3", 48000, layout=layout)
+            frame = av.AudioFrame.from_ndarray(noise(track.layout.nb_channels, 48000), "fltp", layout)
+            frame.sample_rate, frame.pts = 48000, 0
+            out.mux([*track.encode(frame), *track.encode()])
+        return file.getvalue()
+
+    assert audio.decode(ac3("4.0") + ac3("quad(side)")).duration_s == pytest.approx(2, abs=0.1)
+    with pytest.raises(ClipError, match="midway"):
+        audio.decode(ac3("mono") + ac3("stereo"))
+
+
+def test_a_sample_format_that_changes_midway_loses_nothing_unnoticed():
+    samples = noise(20_000)
+    data = encoded(samples, kind="FLAC", subtype="PCM_16") + encoded(samples, kind="FLAC", subtype="PCM_24")
+    with pytest.raises(ClipError, match="changes format"):
+        audio.decode(data)

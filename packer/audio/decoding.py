@@ -3,13 +3,16 @@
 import io
 import re
 from collections.abc import Iterator
+from itertools import chain
 from pathlib import Path
 from typing import Any, BinaryIO, NamedTuple
 
 import av
 import numpy as np
 from av.container import InputContainer
+from av.stream import Disposition
 
+from packer.audio.channels import Mixer
 from packer.audio.headers import check_ogg, check_wav, promised_frames
 from packer.core.errors import ClipError
 from packer.core.limits import MAX_CLIP_S
@@ -19,6 +22,7 @@ from packer.core.timebase import OVERRUN_S, to_seconds
 _BLOCK_SAMPLES = 1 << 16  # small enough to stay in the CPU's cache through resampling
 _MP3_FRAME_SLACK = 2  # encoders differ on whether the header and the padding count
 _RATES = range(1_000, 384_001)
+_MAX_PEAK = 16.0  # 24 dB over full scale: a recorder of floats may go past 1, but not this far
 _GAP_S = 0.25  # between two frames' times: more than any jitter
 _MP3_FRAME_BYTES = 2881  # at most; FFmpeg puts what is no frame into the packet after it
 _MP3_TAG = re.compile(rb"ID3[\2-\4]|TAG")
@@ -73,10 +77,19 @@ def _open(file: BinaryIO) -> InputContainer:
     return av.open(file, "r", options=_NO_PROTOCOLS, metadata_errors="ignore")
 
 
-def _frames(container: InputContainer, mp3_frames: int | None) -> Iterator[av.AudioFrame]:
+def _track(container: InputContainer) -> av.AudioStream:
+    """The one that a player would choose: the default, or else the first that is no commentary."""
     if not container.streams.audio:
         raise ClipError("the file has no audio stream")
-    track = container.streams.audio[0]
+    aside = Disposition.comment | Disposition.visual_impaired
+    return min(
+        container.streams.audio,
+        key=lambda track: (not track.disposition & Disposition.default, bool(track.disposition & aside)),
+    )
+
+
+def _frames(container: InputContainer, mp3_frames: int | None) -> Iterator[av.AudioFrame]:
+    track = _track(container)
     if track.codec_context is None:
         raise ClipError("FFmpeg has no decoder for this file's audio")
     packets = container.demux(track)
@@ -98,7 +111,7 @@ def _frames(container: InputContainer, mp3_frames: int | None) -> Iterator[av.Au
 
 def _stated_seconds(container: InputContainer) -> float:
     """The least that must decode. For other containers FFmpeg's duration is only an estimate."""
-    kind, track = container.format.name.split(",")[0], container.streams.audio[0]
+    kind, track = container.format.name.split(",")[0], _track(container)
     if kind in ("flac", "aiff", "mov") and track.duration and track.time_base:
         return float(track.duration * track.time_base) - (OVERRUN_S if kind == "mov" else 1e-6)
     if kind == "matroska" and len(container.streams) == 1 and container.duration:
@@ -109,17 +122,19 @@ def _stated_seconds(container: InputContainer) -> float:
 def _timed_frames(packets: Iterator["av.Packet[Any]"], counted: bool) -> Iterator[av.AudioFrame]:
     """A demuxer skips a damaged stretch in silence, but the times of the frames show it.
 
-    Where the exact length is `counted` afterwards, a bad packet is no proof of loss: FFmpeg finds one in
-    a few sound FLAC files.
+    Where the exact length is `counted` afterwards, a lone bad packet is no proof of loss: FFmpeg finds
+    one in a few sound FLAC files.
     """
-    end_s = None
+    end_s, follows_bad = None, False
     for packet in packets:
         try:
             frames = packet.decode()
         except av.InvalidDataError:
-            if counted:
+            if counted and not follows_bad:
+                follows_bad = True
                 continue
-            raise ClipError(f"the audio is damaged after {end_s or 0:.2f} s") from None
+            raise ClipError(f"the audio is damaged or changes format after {end_s or 0:.2f} s") from None
+        follows_bad = False
         for frame in frames:
             if (start_s := frame.time) is not None:
                 if end_s is not None and start_s > end_s + _GAP_S:
@@ -151,42 +166,62 @@ def _mp3_frames(packets: Iterator["av.Packet[Any]"], promised: int | None) -> It
 
 
 def _blocks(frames: Iterator[av.AudioFrame], max_s: float) -> Iterator[Audio]:
+    mixer, length = Mixer(), 0
+    merged = _merged(frames)
+    for frame in merged:
+        length += frame.samples
+        if length > max_s * frame.sample_rate:
+            raise ClipError(f"the recording is longer than the limit of {max_s / 3600:g} hours")
+        samples = _as_float(frame)
+        if frame.format.name.startswith(("flt", "dbl")) and not (peak := _peak(samples)) <= _MAX_PEAK:
+            if not np.isfinite(peak):
+                raise ClipError("the audio holds samples that are not finite (NaN or infinity)")
+            peak = max([peak, *(_peak(_as_float(later)) for later in merged)])
+            raise ClipError(
+                f"its samples reach {peak:,.0f}, where full scale is 1. If they are integers that were "
+                "saved as floats, divide them by their full scale, which is 32,768 for 16 bits"
+            )
+        yield Audio(mixer.mix(samples), frame.sample_rate)
+
+
+def _merged(frames: Iterator[av.AudioFrame]) -> Iterator[av.AudioFrame]:
+    """Frames of about a block each, all of one rate and number of channels."""
     first = next(frames)
     rate = first.sample_rate
     if rate not in _RATES:
         raise ClipError(f"a sample rate of {rate} Hz is outside {_RATES[0]} to {_RATES[-1]} Hz")
     queue = av.AudioFifo()
-    first.pts = None  # the queue refuses gaps in time, which joined files have
-    queue.write(first)
-    for frame in frames:
-        frame.pts = None
+    for frame in chain([first], frames):
+        frame.pts = None  # the queue refuses gaps in time, which joined files have
         if frame.sample_rate != rate or frame.layout.nb_channels != first.layout.nb_channels:
             raise ClipError(
                 f"the audio changes from {rate} Hz {first.layout.name} to {frame.sample_rate} Hz "
                 f"{frame.layout.name} midway; convert it to one format"
             )
-        queue.write(frame)
+        try:
+            queue.write(frame)
+        except ValueError:  # the sample format or the channels' names changed, and a queue holds one kind
+            yield from filter(None, [queue.read()])
+            queue = av.AudioFifo()
+            queue.write(frame)
         if queue.samples >= _BLOCK_SAMPLES:
-            if queue.samples_written > max_s * rate:
-                raise ClipError(f"the recording is longer than the limit of {max_s / 3600:g} hours")
-            yield Audio(_as_float(queue), rate)
-    if queue.samples:
-        yield Audio(_as_float(queue), rate)
+            yield from filter(None, [queue.read()])
+    yield from filter(None, [queue.read()])
 
 
-def _as_float(queue: av.AudioFifo) -> Samples:
-    frame = queue.read()
-    assert frame is not None
+def _as_float(frame: av.AudioFrame) -> Samples:
     if frame.format.name.startswith("s64"):
         raise ClipError("samples of 64-bit integers are not supported; save the file with 24 or 32 bits")
     raw = frame.to_ndarray()
     raw = raw.T if frame.format.is_planar else raw.reshape(frame.samples, -1)
     samples = np.ascontiguousarray(raw, dtype=np.float32)
-    if raw.dtype.kind == "f":
-        if not np.isfinite(samples).all():
-            raise ClipError("the audio holds samples that are not finite (NaN or infinity)")
-    else:
+    if raw.dtype.kind != "f":
         if raw.dtype.kind == "u":
             samples -= 128
         samples /= 2.0 ** (8 * raw.itemsize - 1)
-    return samples if samples.shape[1] <= 2 else samples.mean(axis=1, keepdims=True)
+    return samples
+
+
+def _peak(samples: Samples) -> float:
+    """NaN if any sample is."""
+    return float(np.maximum(samples.max(), -samples.min()))

@@ -46,7 +46,23 @@ No.<00:00:03.000><c> No.</c>
 """
 
 
-@pytest.mark.parametrize(("name", "text"), [("a.srt", SRT), ("a.VTT", VTT), ("a.vtt", SCROLLING)])
+def srt(*cues):
+    return "".join(f"{n}\n00:00:0{n},000 --> 00:00:0{n},900\n{cue}\n\n" for n, cue in enumerate(cues, 1))
+
+
+ROLLING = srt("Schöne Grüße", "Schöne Grüße\n ", "Schöne Grüße\naus 1455", "aus 1455\nNo. No.", "No. No.")
+SAID_TWICE = srt("Schöne Grüße aus 1455", "No.", "No.")
+
+
+def test_lines_in_a_script_without_spaces_gain_none(tmp_path):
+    (tmp_path / "a.srt").write_text(srt("今天天气\n很好。", "我用 iPhone", "OK"), "utf-8")
+    assert read_subtitles(tmp_path / "a.srt") == "今天天气很好。我用 iPhone OK"
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [("a.srt", SRT), ("a.srt", ROLLING), ("a.srt", SAID_TWICE), ("a.VTT", VTT), ("a.vtt", SCROLLING)],
+)
 @pytest.mark.parametrize(("encoding", "newline"), [("utf-8", "\n"), ("utf-8-sig", "\r\n"), ("utf-8", "\r")])
 def test_only_what_is_spoken_is_read(tmp_path, name, text, encoding, newline):
     (tmp_path / name).write_text(text, encoding, newline=newline)
