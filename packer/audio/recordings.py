@@ -5,6 +5,7 @@ import io
 import os
 import tempfile
 from collections.abc import Iterable, Iterator, Sequence
+from itertools import groupby
 from pathlib import Path
 
 import numpy as np
@@ -157,3 +158,29 @@ def read_span(recording: AudioRef, sha256: str | None = None, bounds: Bounds = W
     """One span in memory, at the recording's own rate."""
     (blocks,) = (list(span) for span in split_spans(recording.blocks(sha256), [bounds]))
     return Audio(np.concatenate([block.samples for block in blocks]), blocks[0].rate)
+
+
+def read_spans(
+    spans: Iterable[tuple[AudioRef, str | None, Bounds]], most_s: int
+) -> Iterator[Audio | ClipError]:
+    """The first `most_s` seconds of each (recording, SHA-256, bounds), or why it cannot be read.
+
+    Neighbours with the same recording share one decoding of it.
+    """
+
+    def decoded(recording: AudioRef, sha256: str | None) -> Iterator[Audio]:
+        yield from recording.blocks(sha256)  # a generator, so that a fault is raised where a span is read
+
+    def opening(span: Iterable[Audio]) -> Audio | ClipError:
+        blocks, samples = [], 0
+        try:
+            for block in span:
+                blocks.append(block.samples)
+                if (samples := samples + len(block.samples)) >= most_s * block.rate:
+                    break
+        except ClipError as error:
+            return error
+        return Audio(np.concatenate(blocks)[: most_s * block.rate], block.rate)
+
+    for source, group in groupby(spans, lambda span: span[:2]):
+        yield from map(opening, split_spans(decoded(*source), [bounds for *_, bounds in group]))

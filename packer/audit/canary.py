@@ -1,4 +1,4 @@
-"""A few clips decoded and listened to: the only check that the codes are the speech they are said to be."""
+"""Decodes a few clips and compares them with their words and sources. No other check hears the codes."""
 
 import os
 from collections.abc import Callable, Mapping
@@ -10,8 +10,10 @@ from numpy.typing import NDArray
 from rapidfuzz.distance import LCSseq
 
 from packer import audio
+from packer.audio.recordings import AudioRef, read_spans
 from packer.audit.clips import Clips
 from packer.audit.findings import CanaryClip, Findings, shown
+from packer.core.errors import ClipError
 from packer.core.hardware import DeviceChoice, place
 from packer.core.limits import LONG_CLIP_S
 from packer.core.progress import progress
@@ -20,7 +22,6 @@ from packer.core.text import comparable_words, word_error_rate
 from packer.core.timebase import SPEECH_RATE
 from packer.models import asr, codec
 from packer.release import format as fmt
-from packer.sources import AudioRef
 
 # docs/verifying.md has the measurements that these come from.
 LEAST_SIMILARITY = 0.65
@@ -48,24 +49,32 @@ def check_canary(
     recogniser = cache(partial(asr.load_recogniser, placement))  # not loaded unless a clip has words to hear
     durations_s = clips.table["duration_s"].to_numpy()
     rows = [row for row in clips.shuffled() if durations_s[row] <= LONG_CLIP_S][:count]
-    results = []
+    places = {clips.value("id", row): place for place, row in enumerate(rows)}
+    rows.sort(key=partial(clips.value, "audio_sha256"))  # so that each recording is decoded once
+    records = list(map(clips.record, rows))
+    spans = ((recordings[r.id], r.audio_sha256, (r.start, r.end)) for r in records if r.id in recordings)
+    sources, results = read_spans(spans, LONG_CLIP_S), []
     with progress("Listening", len(rows)) as advance:
-        for row in rows:
-            record = clips.record(row)
+        for row, record in zip(rows, records, strict=True):
+            source = next(sources) if record.id in recordings else None
+            if isinstance(source, ClipError):  # it has changed since the sources were checked
+                findings.add("source-audio", f"Its recording cannot be read again: {source}.", record.id)
+                source = None
             (samples,) = decoder.decode([clips.codes(row)])
             if fault := _audio_fault(samples, (record.frames * spec.frame_samples, spec.channels)):
                 findings.add("canary-audio", f"Its codes decode to {fault}.", record.id)
             else:
                 speech = audio.convert(audio.Audio(samples[: record.samples], spec.sample_rate), SPEECH_RATE)
                 # A wordless clip may be steady noise, whose levels a codec need not follow.
-                recording = None if record.asr_empty else recordings.get(record.id)
-                alike = _compare_with_source(record.id, speech, recording, findings)
+                alike = _compare_with_source(
+                    record.id, speech, None if record.asr_empty else source, findings
+                )
                 results.append(CanaryClip(record.id, _listen(record, speech, recogniser, findings), alike))
             advance(1)
     if all(clip.similarity is None and clip.word_error_rate is None for clip in results):
         message = "No decoded clip could be compared with words or a source. Add --sources, or more clips."
         findings.add("canary-unjudged", message, clips=len(rows))
-    return results
+    return sorted(results, key=lambda result: places[result.clip])
 
 
 def similarity(one: Samples, other: Samples) -> float:
@@ -93,11 +102,11 @@ def _audio_fault(samples: Samples, shape: tuple[int, int]) -> str | None:
 
 
 def _compare_with_source(
-    clip: str, speech: Samples, recording: AudioRef | None, findings: Findings
+    clip: str, speech: Samples, original: audio.Audio | None, findings: Findings
 ) -> float | None:
-    if recording is None or len(speech) < _SAMPLES_TO_JUDGE:
+    if original is None or len(speech) < _SAMPLES_TO_JUDGE:
         return None
-    source = audio.convert(audio.decode(recording.read()), SPEECH_RATE)
+    source = audio.convert(original, SPEECH_RATE)
     if np.abs(source).max() < _SILENCE:
         return None
     if (alike := similarity(source, speech)) < LEAST_SIMILARITY:

@@ -1,4 +1,4 @@
-"""The clips that were found in the shards: a compact table, and a way back to any one's members."""
+"""The clips that were found in the shards: a compact table, from which any clip can be read again."""
 
 import os
 from collections.abc import Iterator
@@ -11,14 +11,24 @@ import numpy as np
 import pyarrow as pa
 from xxhash import xxh3_64_digest, xxh3_64_hexdigest
 
-from packer.audit.codes import read_codes
+from packer.audit.files import Parsed, open_inside
 from packer.audit.findings import Fault
-from packer.audit.opening import Parsed, open_inside
+from packer.audit.members import read_codes
 from packer.core.errors import DataError
 from packer.core.records import CodecSpec, Codes
 from packer.release import format as fmt
+from packer.release.index import row_schema
 from packer.release.members import unpack_sidecar
 
+_DIGESTS = ("sketch", "records", "caption", "timed_words", "timed_events", "measurements")
+# A row for each clip found in the shards: what its row of the index should say, and digests for later checks.
+# What comes from the sidecar is null where that could not be read.
+CLIPS_SCHEMA = pa.schema(
+    [
+        *(field for field in row_schema() if field.name != "split_source"),
+        *((name, pa.binary()) for name in _DIGESTS),
+    ]
+)
 _ROWS_A_BATCH = 4096
 _SEED = 0
 
@@ -27,8 +37,8 @@ _SEED = 0
 class Clips:
     root: Path
     spec: CodecSpec
-    table: pa.Table  # as `shards.CLIPS_SCHEMA`
-    whole: bool  # false after damage that hid clips: then a clip's absence shows nothing
+    table: pa.Table  # as CLIPS_SCHEMA
+    whole: bool  # False if damage hid some clips, so that a clip's absence proves nothing
     measured: set[str]  # the names of the measurements in the sidecars
 
     def __len__(self) -> int:
@@ -78,5 +88,5 @@ class Contents:
     manifest: fmt.Manifest
     lock: fmt.Lock | None
     clips: Clips
-    split_sources: list[str | None]  # a value a clip, from the index
+    split_sources: list[str | None]  # for each clip, from the index
     rejected: set[str] | None

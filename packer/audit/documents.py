@@ -1,30 +1,39 @@
-"""The small files of a release: manifest, lock, rejections and run, and what else lies in its folders."""
+"""The small files of a release: manifest, lock, rejections, run and card, and any stray shards."""
 
 import hashlib
 import os
+import re
 from collections import Counter
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 import msgspec
+import pyarrow.compute as pc
+import yaml
 from msgspec.structs import asdict
 
 from packer.audit.clips import Clips
+from packer.audit.files import JSON_FAULTS, check_hash, check_size, open_inside, parse, read_inside, size_of
 from packer.audit.findings import Fault, Findings, shown
-from packer.audit.opening import JSON_FAULTS, open_inside, parse, read_inside, size_of
 from packer.audit.shards import ShardPair
-from packer.audit.tars import check_hash, check_size
 from packer.core.limits import MAX_JSON_FILE_BYTES, MAX_RECORD_BYTES
 from packer.core.records import SPLITS, CodecSpec, Rejection
 from packer.core.splits import group_of
 from packer.models.codec import PINNED_CODECS
 from packer.release import format as fmt
+from packer.release.documents import loading_header
 
 _SUMMED = ("frames", "samples", "words", "events")
 
+_HEADER = re.compile(r"\s*+---\r?\n(.*?)\r?\n---\r?(?:\n|\Z)", re.DOTALL)
+_HEADER_CHARS, _CHARS_A_SHARD = 50_000, 100
+_DEEPEST = 32
+_TOTALS_ROW = re.compile(r"^\| (train|validation|test|all) \|((?: [0-9,.]+ \|){6})\r?$", re.MULTILINE)
+
 
 def read_manifest(root: Path, findings: Findings) -> fmt.Manifest | None:
-    """None where it is too damaged for the audit to go on."""
+    """Returns None if the manifest is too damaged for the audit to go on."""
     try:
         text = read_inside(root, fmt.MANIFEST)
         manifest = parse(text, "manifest", _version_of(text), fmt.Manifest, fmt.MANIFEST)
@@ -65,7 +74,7 @@ def _check_codec(spec: CodecSpec) -> None:
 
 
 def shard_pairs(manifest: fmt.Manifest, findings: Findings) -> list[ShardPair]:
-    """In the order of the index."""
+    """Each training shard with its sidecar shard, in the order of the index."""
     for path, count in Counter(shard.path for shard in manifest.shards).items():
         if count > 1:
             findings.add("manifest", f"The manifest lists {path} {count} times.", found=count)
@@ -84,7 +93,7 @@ def shard_pairs(manifest: fmt.Manifest, findings: Findings) -> list[ShardPair]:
 
 
 def check_files(root: Path, manifest: fmt.Manifest, findings: Findings) -> None:
-    """All but the shards' contents. The three sealed files are reported missing where they are read."""
+    """Hashes and stray files. A missing lock, index or rejected.jsonl is reported where it is read."""
     for name in (fmt.LOCK, fmt.INDEX, fmt.REJECTED):
         if name not in manifest.files:
             findings.add("manifest", f"The manifest has no digest of {name}.")
@@ -130,7 +139,7 @@ def read_lock(root: Path, manifest: fmt.Manifest, findings: Findings) -> fmt.Loc
 
 
 def read_rejected(root: Path, manifest: fmt.Manifest, clips: Clips, findings: Findings) -> set[str] | None:
-    """The ids that were left out."""
+    """Returns the ids of the clips that were left out."""
     with findings.catching(), open_inside(root, fmt.REJECTED) as file:
         ids, count = set(), 0
         while line := file.readline(MAX_RECORD_BYTES):
@@ -148,7 +157,7 @@ def read_rejected(root: Path, manifest: fmt.Manifest, clips: Clips, findings: Fi
 
 
 def check_totals(manifest: fmt.Manifest, clips: Clips, findings: Findings) -> None:
-    """Counted again from the shards, without the writer's code."""
+    """Counts the totals again from the shards, without the writer's code."""
     if not clips.whole:
         return
     sums: dict[str, Counter[str]] = {name: Counter() for name in (*SPLITS, "all")}
@@ -169,3 +178,46 @@ def check_totals(manifest: fmt.Manifest, clips: Clips, findings: Findings) -> No
             if (found := sums[part][name]) != stated and name not in unknown:
                 message = f"The shards hold {found:,} {name} in {part}; the manifest says {stated:,}."
                 findings.add("manifest-totals", message, found=found, expected=stated)
+
+
+def check_card(root: Path, manifest: fmt.Manifest, clips: Clips, findings: Findings) -> None:
+    """Its owner may rewrite the prose, but the header, which `datasets` loads by, must be true."""
+    with findings.catching():
+        try:
+            text = read_inside(root, fmt.CARD).decode("utf-8-sig")
+        except UnicodeDecodeError as error:
+            raise Fault("card", f"{fmt.CARD} is not UTF-8 text.") from error
+        header = _header(text, _HEADER_CHARS + _CHARS_A_SHARD * len(manifest.shards))
+        expected = {**loading_header(manifest), "license": manifest.license or None}
+        if clips.whole:
+            expected["language"] = sorted(pc.unique(clips.table["language"]).to_pylist())
+        for name, value in expected.items():
+            if header.get(name) != value:
+                findings.add("card", f"`{name}` in the header of {fmt.CARD} is not what the release holds.")
+
+        stated: dict[str, fmt.Totals] = {"all": manifest.totals, **manifest.splits}  # type: ignore[dict-item]
+        for name, cells in _TOTALS_ROW.findall(text):  # the table may be removed, but not falsified
+            count, _, *counts, _ = cells.replace(" ", "").split("|")
+            t = stated.get(name)
+            true = [f"{n:,}" for n in (t.clips, t.scenarios, t.frames, t.words, t.events)] if t else []
+            if [count, *counts] != true:
+                findings.add("card", f"The row {name!r} of the table of splits is not the manifest's.")
+
+
+def _header(text: str, most_chars: int) -> dict[str, Any]:
+    found = _HEADER.match(text[:most_chars])
+    if not found:
+        raise Fault(
+            "card", f"{fmt.CARD} does not open with a YAML header of up to {most_chars:,} characters."
+        )
+    try:
+        depth = 0
+        for event in yaml.parse(found[1], yaml.SafeLoader):
+            depth += isinstance(event, yaml.CollectionStartEvent) - isinstance(event, yaml.CollectionEndEvent)
+            if depth > _DEEPEST or isinstance(event, yaml.AliasEvent):  # both can make a few lines take hours
+                raise ValueError("it has an alias, or is nested too deeply")
+        header = yaml.safe_load(found[1])
+    except (yaml.YAMLError, ValueError, LookupError, AttributeError) as error:  # the last three: a wrong tag
+        reason = " ".join(str(error).split())
+        raise Fault("card", f"The YAML header of {fmt.CARD} cannot be read: {reason}.") from error
+    return header if isinstance(header, dict) else {}

@@ -16,7 +16,8 @@ ERRORS = (
     *("instruction-grammar", "instruction-text", "instruction-sum", "instruction-words"),
     *("instruction-events", "instruction-timing", "instruction-cues"),
     *("leak-scenario", "leak-audio", "leak-reference", "reference", "split-seed", "split-holdout"),
-    *("source-missing", "source-extra", "source-audio", "source-length", "source-metadata"),
+    *("source-missing", "source-extra", "source-audio", "source-span", "source-length"),
+    "source-metadata",
     *("canary-audio", "canary-similarity", "canary-words", "packing"),
 )
 WARNINGS = (

@@ -9,9 +9,9 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from packer.audit.clips import Clips
+from packer.audit.files import conform, open_inside
 from packer.audit.findings import Fault, Findings, shown
-from packer.audit.opening import conform, open_inside
-from packer.audit.sidecars import measurements_digest
+from packer.audit.members import measurements_digest
 from packer.core.records import SPLITS
 from packer.release import format as fmt
 from packer.release.index import index_schema, row_schema

@@ -9,9 +9,7 @@ from packer.core.records import Event, Word
 from packer.release import format as fmt
 
 SUM_SLACK_S = 0.015
-_TIME_SLACK_S = (
-    0.03  # a printed time is rounded, and the lines before it may have drifted by a hundredth or two
-)
+_TIME_SLACK_S = 0.03  # a printed time is rounded, and the lines before it may have drifted a little
 _STOCK_CUES = ("delivery unspecified", "overlapping non-speech vocal events")
 
 # Words a second. Fast speech reaches about 6, and a script without spaces may count syllables.
@@ -20,7 +18,7 @@ _WORDS_FOR_A_RATE = 8
 
 
 def check_instruction(record: fmt.ClipRecord, findings: Findings) -> Instruction | None:
-    """All that the training shard can show by itself."""
+    """The checks that need no sidecar. Returns None if the instruction does not parse."""
     try:
         printed = parse_instruction(record.instruction)
     except GrammarError as error:
@@ -45,20 +43,20 @@ def check_instruction(record: fmt.ClipRecord, findings: Findings) -> Instruction
 
 
 def check_against_sidecar(
-    printed: Instruction, head: fmt.SidecarSummary, clip: str, duration_s: float, findings: Findings
+    printed: Instruction, summary: fmt.SidecarSummary, clip: str, duration_s: float, findings: Findings
 ) -> None:
-    if fault := next(_time_faults(head, duration_s), None):
+    if fault := next(_time_faults(summary, duration_s), None):
         findings.add("sidecar-times", f"In the sidecar, {fault}.", clip)
     # A timed word may hold a space, as "New York" does.
-    timed = [word for word in head.words for _ in range(word.text.count(" ") + 1)]
-    words, expected = printed.words, " ".join([word.text for word in head.words]).split()
+    timed = [word for word in summary.words for _ in range(word.text.count(" ") + 1)]
+    words, expected = printed.words, " ".join([word.text for word in summary.words]).split()
     if words != expected or len(words) != len(timed):
         _report_words(words, expected, "sidecar", clip, findings)
-    elif not fault and (misplaced := next(_misplaced(printed, timed, head.events), None)):
+    elif not fault and (misplaced := next(_misplaced(printed, timed, summary.events), None)):
         findings.add("instruction-timing", misplaced, clip)
-    _check_events(printed, head.events, clip, findings)
+    _check_events(printed, summary.events, clip, findings)
 
-    cues = {" ".join((s.cue or "").replace("(", "").replace(")", "").split()) for s in head.sentences}
+    cues = {" ".join((s.cue or "").replace("(", "").replace(")", "").split()) for s in summary.sentences}
     for line in printed.lines:
         if line.cue and line.cue not in cues and line.cue not in _STOCK_CUES:
             findings.add("instruction-cues", f"No sentence has the cue {shown(line.cue)}.", clip)
@@ -90,18 +88,18 @@ def _check_word_rate(printed: Instruction, words: int, record: fmt.ClipRecord, f
         findings.add("word-rate", message, record.id, words=words, seconds=seconds)
 
 
-def _time_faults(head: fmt.SidecarSummary, duration_s: float) -> Iterator[str]:
-    for name, items in (("word", head.words), ("sentence", head.sentences), ("event", head.events)):
+def _time_faults(summary: fmt.SidecarSummary, duration_s: float) -> Iterator[str]:
+    for name, items in (("word", summary.words), ("sentence", summary.sentences), ("event", summary.events)):
         for item in items:
             if not 0 <= item.start <= item.end <= duration_s:
                 yield f"a {name} runs from {item.start} s to {item.end} s of {duration_s:.3f} s"
-    for word, following in pairwise(head.words):
+    for word, following in pairwise(summary.words):
         if following.start < word.start:
             yield f"{shown(following.text)} starts before the word ahead of it"
 
 
 def _misplaced(printed: Instruction, words: list[Word], events: tuple[Event, ...]) -> Iterator[str]:
-    """Durations can add up and still put the words in the wrong place."""
+    """Words and bursts that are printed at the wrong time, which can happen even if durations add up."""
     # Lines cannot hold words that overlap, and a word of no length joins the line before it.
     in_turn = all(a.end <= b.start + _TIME_SLACK_S / 3 or a is b for a, b in pairwise(words))
     alone = {(event.text, round(event.start * 100)) for event in events}

@@ -61,7 +61,7 @@ class _Packed:
     def faults(
         self, record: fmt.ClipRecord, codes: Codes, reference: Codes | None, tokenizer: Tokenizer
     ) -> Iterator[str]:
-        """Only the first may be asked for: each rule relies on those before it."""
+        """Take only the first fault, because each rule assumes that those before it hold."""
         inputs, labels, ids = self.inputs, self.labels, self.ids
         if not inputs.shape == labels.shape == (len(self.attended), channels := 1 + codes.shape[1]):
             yield f"the inputs are {[*inputs.shape]} and the labels {[*labels.shape]}, not [L, {channels}]"

@@ -10,29 +10,25 @@ from msgspec import Struct
 from msgspec.structs import asdict
 from xxhash import xxh3_64_digest, xxh3_64_hexdigest
 
-from packer.audit.codes import check_length, check_not_stuck, read_codes
+from packer.audit.clips import CLIPS_SCHEMA
+from packer.audit.files import Member, ShardReader, parse
 from packer.audit.findings import Fault, Findings, shown
 from packer.audit.grammar import Instruction
 from packer.audit.instructions import check_against_sidecar, check_instruction
-from packer.audit.opening import parse
-from packer.audit.sidecars import measurements_digest, read_sidecar, timed_digest
-from packer.audit.similar import sketch
-from packer.audit.tars import Member, ShardReader
+from packer.audit.leakage import sketch
+from packer.audit.members import (
+    check_length,
+    check_not_stuck,
+    measurements_digest,
+    read_codes,
+    read_sidecar,
+    timed_digest,
+)
 from packer.core.limits import MAX_ID_CHARS, MAX_RECORD_BYTES, MAX_SIDECAR_BYTES
 from packer.core.processes import batched
 from packer.core.records import CodecSpec
 from packer.release import format as fmt
-from packer.release.index import row_schema
 
-# A row for each clip found in the shards: what its row of the index should say, and digests for later checks.
-# What comes from the sidecar is null where that could not be read.
-CLIPS_SCHEMA = pa.schema(
-    [
-        *(field for field in row_schema() if field.name != "split_source"),
-        *((name, pa.binary()) for name in ("sketch", "records", "caption", "timed_words", "timed_events")),
-        ("measurements", pa.binary()),
-    ]
-)
 _ROWS_A_BATCH = 2048
 
 
@@ -123,27 +119,27 @@ class _PairAudit:
         if (member := self._sidecars.take(key, record.id)) is None:
             return {}
         try:
-            head, records = read_sidecar(member.content, self._version)
+            summary, records = read_sidecar(member.content, self._version)
         except Fault as fault:
             fault.report(self.findings, record.id)
             return _place("sidecar", member)
         if printed:
-            check_against_sidecar(printed, head, record.id, record.duration_s, self.findings)
-        measurements = head.all_measurements()
+            check_against_sidecar(printed, summary, record.id, record.duration_s, self.findings)
+        measurements = summary.all_measurements()
         self.measured.update(measurements)
         return {
             **_place("sidecar", member),
             "measurements": measurements_digest(measurements.items()),
-            "words": len(head.words),
-            "events": len(head.events),
+            "words": len(summary.words),
+            "events": len(summary.events),
             "records": records,
-            "timed_words": timed_digest(head.words, record.duration_s),
-            "timed_events": timed_digest(head.events, record.duration_s),
+            "timed_words": timed_digest(summary.words, record.duration_s),
+            "timed_events": timed_digest(summary.events, record.duration_s),
         }
 
 
 class _Sidecars:
-    """Both shards are ordered by key, so one that is lost or added does not put the others out of step."""
+    """Hands out a shard's sidecars by key, so a lost or added one does not put the rest out of step."""
 
     def __init__(self, root: Path, shard: fmt.Shard | None, findings: Findings) -> None:
         self._shard, self._findings = shard, findings

@@ -1,6 +1,6 @@
 """The release against the input that it was built from, which is read, hashed and decoded afresh."""
 
-import hashlib
+from collections import defaultdict
 from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
@@ -8,35 +8,39 @@ from typing import Any, NamedTuple
 
 from xxhash import xxh3_64_digest
 
-from packer import audio
+from packer.audio.recordings import AudioRef, Bounds
 from packer.audit.clips import Clips, Contents
+from packer.audit.files import JSON_FAULTS
 from packer.audit.findings import Findings, shown
 from packer.audit.leakage import split_rule
-from packer.audit.opening import JSON_FAULTS
-from packer.audit.sidecars import timed_digest
+from packer.audit.members import timed_digest
+from packer.core.cache import PackReader
 from packer.core.errors import ClipError
 from packer.core.processes import Mapper, batched
 from packer.core.progress import progress
 from packer.core.splits import SplitRule
+from packer.corpus import Clip, Corpus, Input, open_corpus
 from packer.release.format import Sidecar
-from packer.sources import AudioRef, Clip, Corpus, Input, open_corpus
 
 _LABELS = ("scenario", "subset", "language", "voice")
 _COLUMNS = (
-    *("id", "split", "audio_sha256", "samples", "duration_s", "caption_source", *_LABELS),
+    *("id", "split", "audio_sha256", "start", "end", "samples", "duration_s", "caption_source", *_LABELS),
     *("records", "caption", "timed_words", "timed_events"),
 )
 _DIGEST_BYTES = 16
 _BATCH, _BATCH_BYTES = 64, 8 << 20
 
 
-class _Stored(NamedTuple):
-    """A recording, and what the release says of it."""
+class _Claim(NamedTuple):
+    """A clip's span in the input, and the hash and length that the release gives for it."""
 
     clip: str
-    recording: AudioRef
+    bounds: Bounds
     sha256: str
     samples: int
+
+
+_Claims = dict[AudioRef, list[_Claim]]
 
 
 def check_sources(
@@ -51,41 +55,48 @@ def check_sources(
     assert contents.lock
     settings = contents.lock.settings
     source = Input(path, audio_path, annotations, settings.language, settings.voice, settings.limit)
-    with open_corpus(source, mapper, keep_sources=False) as corpus:
-        stored, rewritten = _match(corpus, contents, split_rule(contents.lock), findings)
-    if rewritten:  # rare, and so worth a second reading: keeping every record would take gigabytes
+    with open_corpus(source, mapper, with_records=False) as corpus, PackReader() as reader:
+        claims, rewritten = _match(corpus, reader, contents, split_rule(contents.lock), findings)
+    if rewritten:  # this is rare, so reading the input again is cheaper than keeping gigabytes of records
         with open_corpus(source, mapper) as corpus:
             _compare_by_value(corpus, contents.clips, rewritten, findings)
 
-    stored.sort(key=lambda item: (item.recording.path, item.recording.offset))  # TARs are read front to back
-    batches = list(batched(stored, _BATCH, lambda item: item.recording.size, _BATCH_BYTES))
-    with progress("Decoding the sources", len(stored)) as advance:
+    # In this order, each TAR is read from front to back.
+    ordered = sorted(claims.items(), key=lambda item: (item[0].path, item[0].offset))
+    batches = list(batched(ordered, _BATCH, lambda item: item[0].size, _BATCH_BYTES))
+    with progress("Decoding the sources", len(ordered), "recordings") as advance:
         results = mapper(partial(_check_recordings, contents.clips.spec.sample_rate), batches)
         for batch, found in zip(batches, results, strict=True):
             findings.merge(found)
             advance(len(batch))
-    return {item.clip: item.recording for item in stored}
+    return {claim.clip: recording for recording, own in ordered for claim in own}
 
 
 def _match(
-    corpus: Corpus, contents: Contents, rule: SplitRule, findings: Findings
-) -> tuple[list[_Stored], dict[str, int]]:
-    """Returns the recordings to decode, and by id the rows whose own record has other bytes in the input."""
+    corpus: Corpus, reader: PackReader, contents: Contents, rule: SplitRule, findings: Findings
+) -> tuple[_Claims, dict[str, int]]:
+    """Returns what to check in each recording, and the rows whose record has other bytes in the input."""
     clips, rejected = contents.clips, contents.rejected
-    unpacked = {clip.id: clip for clip in corpus.clips}
+    unpacked = {clip.id: clip for clip in corpus.clips()}
     faulty = {rejection.id: rejection.reason for rejection in (*corpus.rejections, *corpus.duplicate_ids)}
     for clip_id in sorted((rejected or set()).difference(unpacked, faulty)):
         findings.add("source-extra", "It is listed as rejected, but is not in the input.", clip_id)
 
-    stored, rewritten = [], {}
+    claims: _Claims = defaultdict(list)
+    rewritten = {}
     for number, values in enumerate(clips.rows(*_COLUMNS)):
         row = dict(zip(_COLUMNS, values, strict=True))
         row["split_source"] = contents.split_sources[number]
         if clip := unpacked.pop(row["id"], None):
-            stored.append(_Stored(clip.id, clip.audio, row["audio_sha256"], row["samples"]))
-            if row["records"] and not row["records"].startswith(clip.records[0]):
+            claims[clip.recording].append(_Claim(clip.id, clip.bounds, row["audio_sha256"], row["samples"]))
+            if (row["start"] or 0, row["end"]) != (clip.start or 0, clip.end):
+                packed, given = _span_text(row["start"], row["end"]), _span_text(*clip.bounds)
+                findings.add(
+                    "source-span", f"It is {packed} in the release, but {given} in the input.", clip.id
+                )
+            if row["records"] and not row["records"].startswith(clip.records[0].digest):
                 rewritten[clip.id] = number
-            for difference in _differences(clip, row, corpus):
+            for difference in _differences(clip, row, reader):
                 findings.add("source-metadata", difference, clip.id)
         elif reason := faulty.pop(row["id"], None):
             findings.add("source-audio", f"It is packed, but in the input, {reason}.", row["id"])
@@ -98,15 +109,21 @@ def _match(
         for clip_id in (*due, *faulty):
             if clip_id not in rejected:
                 findings.add("source-missing", "It is in the input, but is not packed or rejected.", clip_id)
-    return stored, rewritten
+    return claims, rewritten
+
+
+def _span_text(start: float | None, end: float | None) -> str:
+    if not start and end is None:
+        return "the whole recording"
+    return f"{start or 0} s to " + ("the end" if end is None else f"{end} s")
 
 
 def _compare_by_value(corpus: Corpus, clips: Clips, rows: dict[str, int], findings: Findings) -> None:
-    """A manifest that was only saved again, with other spacing, says the same."""
-    with progress("Comparing records", len(rows)) as advance:
-        for clip in (clip for clip in corpus.clips if clip.id in rows):
+    """Records that differ only in spacing or in the order of their keys are equal."""
+    with progress("Comparing records", len(rows)) as advance, PackReader() as reader:
+        for clip in corpus.clips(corpus.rows_of(list(rows))):
             try:
-                kept, given = clips.sidecar(rows[clip.id], Sidecar).source, corpus.columns(clip)
+                kept, given = clips.sidecar(rows[clip.id], Sidecar).source, clip.record(reader)
                 changed = [name for name in kept | given if kept.get(name, ...) != given.get(name, ...)]
             except JSON_FAULTS:
                 changed = ["a value that cannot be read"]
@@ -116,20 +133,21 @@ def _compare_by_value(corpus: Corpus, clips: Clips, rows: dict[str, int], findin
             advance(1)
 
 
-def _differences(clip: Clip, row: dict[str, Any], corpus: Corpus) -> Iterator[str]:
+def _differences(clip: Clip, row: dict[str, Any], reader: PackReader) -> Iterator[str]:
     for name in _LABELS:
         if row[name] != (value := getattr(clip, name)):
             yield f"Its {name} is {shown(row[name])} in the release, but {shown(value)} in the input."
     if clip.split not in (None, row["split"]) or (not clip.split and row["split_source"] == "given"):
         yield f"It is in {row['split']}, but the input gives it {clip.split or 'no split'}."
-    if row["records"] and (found := row["records"][_DIGEST_BYTES:]) != b"".join(clip.records[1:]):
+    annotations = b"".join(record.digest for record in clip.records[1:])
+    if row["records"] and (found := row["records"][_DIGEST_BYTES:]) != annotations:
         yield (
             f"The {len(found) // _DIGEST_BYTES} annotation records in its sidecar are not the "
             f"{len(clip.records) - 1} that --annotations gives."
         )
         return
     try:
-        notes = corpus.notes(clip)
+        notes = clip.notes(reader)
     except ClipError as error:
         yield f"In the input, {error}."
         return
@@ -143,18 +161,29 @@ def _differences(clip: Clip, row: dict[str, Any], corpus: Corpus) -> Iterator[st
             yield f"Its timed {name} are not those that the input gives."
 
 
-def _check_recordings(rate: int, batch: list[_Stored]) -> Findings:
+def _check_recordings(rate: int, batch: list[tuple[AudioRef, list[_Claim]]]) -> Findings:
+    """Each recording is decoded once, however many spans it has. `rate` is the codec's."""
     findings = Findings()
-    for clip_id, recording, sha256, samples in batch:
+    for recording, claims in batch:
         try:
-            content = recording.read()
-            if (found := hashlib.sha256(content).hexdigest()) != sha256:
-                raise ClipError(f"its SHA-256 is {found}, but the release was made from {sha256}")
-            length = sum(len(block.samples) * rate / block.rate for block in audio.stream(content))
+            found, blocks = recording.open()
+            own_samples, own_rate = 0, 1
+            for block in blocks:
+                own_samples, own_rate = own_samples + len(block.samples), block.rate
         except ClipError as error:
-            findings.add("source-audio", f"{recording.name}: {error}.", clip_id)
+            for claim in claims:
+                findings.add("source-audio", f"{recording.name}: {error}.", claim.clip)
             continue
-        if abs(length - samples) > 0.501:  # resampling rounds to the nearest sample
-            message = f"{recording.name} decodes to {round(length):,} samples; the release says {samples:,}."
-            findings.add("source-length", message, clip_id, found=round(length), expected=samples)
+        for clip_id, (start, end), sha256, samples in claims:
+            # Not the build's `sample_range`: a fault in that must show here.
+            last = own_samples if end is None else min(round(end * own_rate), own_samples)
+            length = max(last - round((start or 0) * own_rate), 0) * rate / own_rate
+            if found != sha256:
+                message = f"{recording.name}: its SHA-256 is {found}, but the release was made from {sha256}."
+                findings.add("source-audio", message, clip_id)
+            elif abs(length - samples) > 0.501:  # resampling rounds to the nearest sample
+                message = (
+                    f"{recording.name} gives it {round(length):,} samples; the release says {samples:,}."
+                )
+                findings.add("source-length", message, clip_id, found=round(length), expected=samples)
     return findings

@@ -10,6 +10,7 @@ from packer.cli.options import (
     ConfigOption,
     DeviceOption,
     ReleaseArgument,
+    WhereOption,
     codec_of,
     release_path,
 )
@@ -27,6 +28,7 @@ def export(
     ],
     release: ReleaseArgument = None,
     split: Annotated[Literal["all", "train", "validation", "test"], Option(help="What to export.")] = "all",
+    where: WhereOption = None,
     dialect: Annotated[
         Literal["general-script", "square-durations", "caption-transcript"],
         Option(
@@ -46,12 +48,13 @@ def export(
 ) -> None:
     """Write a release in the form that another trainer reads."""
     from packer.core.progress import note
+    from packer.corpus.selection import select
     from packer.export import export
     from packer.release import open_release
     from packer.training import PromptStyle
 
     style = PromptStyle(dialect, text, reference_share, seed)
-    result = export(open_release(release_path(release, config)), format, out, split, style)
+    result = export(select(open_release(release_path(release, config)), where), format, out, split, style)
     for message in result.notes:
         note(f"Note: {message}")
     counts = ", ".join(f"{name} {clips:,}" for name, clips in result.clips.items())

@@ -27,6 +27,9 @@ VoiceOption = Annotated[str | None, Option(metavar="NAME", help="Speaker id for 
 CodecOption = Annotated[
     str | None, Option(metavar="DIR", help="The decoder's checkpoint, if it is not the pinned download.")
 ]
+WhereOption = Annotated[
+    str | None, Option(metavar="SQL", help='Only clips that meet a condition, such as "duration_s < 20".')
+]
 DeviceOption = Annotated[DeviceChoice | None, Option(help="Where models run. Default: auto.")]
 
 

@@ -12,6 +12,7 @@ from packer.cli.options import (
     ConfigOption,
     DeviceOption,
     ReleaseArgument,
+    WhereOption,
     codec_of,
     release_path,
 )
@@ -21,7 +22,7 @@ from packer.core.output import counted
 
 if TYPE_CHECKING:
     from packer.audit import Report
-    from packer.release import Example, Release
+    from packer.release import Release
     from packer.release.format import Manifest
 
 _SHOWN_PER_CHECK = 10
@@ -102,16 +103,25 @@ _SHOWN_ROWS = 15
 def show(
     release: ReleaseArgument = None,
     id: Annotated[str | None, Option("--id", metavar="ID", help="Print this example.")] = None,
+    where: WhereOption = None,
     config: ConfigOption = None,
 ) -> None:
     """Summarise a release, or print one example."""
-    from packer.release import open_release
-
-    opened = open_release(release_path(release, config))
+    opened = _open(release_path(release, config), where)
     if id is None:
         _print_summary(opened)
     else:
-        _print_example(opened[id])
+        _print_example(opened, id)
+
+
+def _open(path: Path, where: str | None) -> "Release":
+    from packer.release import open_release
+
+    if where is None:
+        return open_release(path)
+    from packer.corpus.selection import select  # loads FFmpeg
+
+    return select(open_release(path), where)
 
 
 def print_splits(title: str, manifest: "Manifest") -> None:
@@ -130,7 +140,8 @@ def _print_summary(release: "Release") -> None:
     from packer.core.records import SPLITS
     from packer.release.index import check_counts, count_values, coverage_by, flag_counts
 
-    print_splits(release.path.name, release.manifest)
+    where = f" where {release.subset.condition}" if release.subset else ""
+    print_splits(release.path.name + where, release.manifest)
     columns = ("language", "subset", "voice", "caption_source", "words_source")
     index = release.index([*columns, "split", "samples", "flags"])
     for column in columns:
@@ -145,7 +156,7 @@ def _print_summary(release: "Release") -> None:
             )
     if flags := flag_counts(index):
         print_table("Flagged", ("Flag", "Clips"), flags.items())
-    if release.rejections:
+    if release.rejections and not release.subset:
         checks = check_counts(release.rejections)
         print_table(f"Left out: {len(release.rejections):,}", ("Check", "Clips"), checks.items())
         shown = [(r.id, r.check, r.reason) for r in release.rejections[:_SHOWN_ROWS]]
@@ -154,12 +165,14 @@ def _print_summary(release: "Release") -> None:
         print(printable(f"One example: packer show --id {release[0].id!r}"))
 
 
-def _print_example(example: "Example") -> None:
-    from packer.release.format import ClipFacts
+def _print_example(release: "Release", clip_id: str) -> None:
+    from packer.release.format import ClipFacts, SidecarSummary
 
-    for name in (*ClipFacts.__struct_fields__, "transcript"):
-        print(printable(f"{name:<15}{getattr(example, name)}"))
-    print(f"{'codes':<15}int16 {list(example.codes.shape)}, first frame {example.codes[0].tolist()}")
+    example = release[clip_id]
+    facts = {name: getattr(example, name) for name in (*ClipFacts.__struct_fields__, "transcript")}
+    for name, value in (facts | release.sidecar(clip_id, SidecarSummary).all_measurements()).items():
+        print(printable(f"{name:<15} {value}"))
+    print(f"{'codes':<15} int16 {list(example.codes.shape)}, first frame {example.codes[0].tolist()}")
     print(printable(f"\n{example.instruction}"))
 
 
@@ -175,6 +188,7 @@ def report(
         Path | None, Option(metavar="INPUT", help="The release's input, to include the sample's originals.")
     ] = None,
     audio: AudioOption = None,
+    where: WhereOption = None,
     sample: Annotated[int, Option(metavar="N", min=0, help="How many clips get audio.")] = 24,
     seed: Annotated[int, Option(metavar="N", help="Chooses the sample.")] = 0,
     id: Annotated[
@@ -188,10 +202,10 @@ def report(
     config: ConfigOption = None,
 ) -> None:
     """Write static pages for seeing, hearing and reviewing a release."""
+    from packer.corpus import Input
     from packer.pipeline.settings import load_settings
     from packer.report.sample import Listening
-    from packer.report.writing import write_report
-    from packer.sources import Input
+    from packer.report.site import write_report
 
     if audio and not sources:
         raise UsageError("--audio says where the audio of --sources is. For a folder alone, use --sources.")
@@ -200,7 +214,10 @@ def report(
     originals = Input(sources, settings.audio) if sources else None
     codec = codec or (codec_of(release, settings) if sample or id else None)
     written = write_report(
-        release, out, Listening(sample, seed, id or (), originals, codec, settings.device), audit
+        _open(release, where),
+        out,
+        Listening(sample, seed, id or (), originals, codec, settings.device),
+        audit,
     )
     heard = len(written.sample.rows)
     print(printable(f"{counted(written.clips, 'clip')}, {heard:,} with audio. Open {written.page}"))

@@ -58,6 +58,11 @@ class Where:
                 raise self._mistake(f"uses {found[name.lower()]} and {name}, which SQL cannot tell apart.")
         return list(found.values())
 
+    def others(self, available: Iterable[str]) -> list[str]:
+        """The names in the condition that are not among `available`."""
+        known = {name.lower() for name in available}
+        return [name for name in self._mentioned if name.lower() not in known]
+
     def mask(self, table: pa.Table, available: Iterable[str]) -> NDArray[np.bool_]:
         """Which rows meet the condition; null counts as false. An empty table is enough to find mistakes.
 
@@ -118,8 +123,7 @@ class Where:
             )
 
     def _unknown_column(self, used: list[str], available: list[str], message: str) -> UsageError | None:
-        known = {name.lower() for name in used}
-        name = next((m for m in self._mentioned if m.lower() not in known and f'"{m}"' in message), None)
+        name = next((name for name in self.others(used) if f'"{name}"' in message), None)
         if name is None:
             return None
         folded = {column.lower(): column for column in available}

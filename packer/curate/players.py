@@ -2,17 +2,13 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
-from contextlib import suppress
 from pathlib import Path
 
-import numpy as np
-
 from packer.audio import Audio
-from packer.audio.recordings import split_spans
-from packer.core.errors import ClipError
+from packer.audio.recordings import read_spans, split_spans
 from packer.corpus import Clip
 from packer.release.format import clip_key
-from packer.report.playable import HEARD_S, write_playable
+from packer.report.pages import HEARD_S, write_playable
 
 
 def by_recording(clips: Iterable[Clip]) -> list[list[Clip]]:
@@ -35,18 +31,9 @@ def spans_of(clips: list[Clip]) -> Iterator[tuple[Clip, Iterable[Audio]]]:
 def write_recordings(folder: Path, clips: Iterable[Clip]) -> dict[str, str]:
     """Returns each file's URL by clip id. Unreadable audio is skipped, as the results do not depend on it."""
     urls = {}
-    for group in by_recording(clips):
-        for clip, blocks in spans_of(group):
-            with suppress(ClipError):
-                urls[clip.id] = write_playable(folder, clip_key(clip.id), _opening(blocks))
+    ordered = [clip for group in by_recording(clips) for clip in group]
+    sounds = read_spans(((clip.recording, clip.sha256, clip.bounds) for clip in ordered), HEARD_S)
+    for clip, sound in zip(ordered, sounds, strict=True):
+        if isinstance(sound, Audio):
+            urls[clip.id] = write_playable(folder, clip_key(clip.id), sound)
     return urls
-
-
-def _opening(blocks: Iterable[Audio]) -> Audio:
-    kept: list[Audio] = []
-    for block in blocks:
-        kept.append(block)
-        if sum(earlier.duration_s for earlier in kept) >= HEARD_S:
-            break
-    rate = kept[0].rate
-    return Audio(np.concatenate([block.samples for block in kept])[: HEARD_S * rate], rate)

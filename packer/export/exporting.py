@@ -109,5 +109,6 @@ def _clips_by_split(release: Release, split: str) -> dict[Split, int]:
         release.split(split)  # refuses one that is unknown, or was not built
     clips = {name: of.clips for name, of in release.manifest.splits.items() if split in ("all", name)}
     if not any(clips.values()):
-        raise UsageError(f"There is nothing to export: {release.path} has no clips in {' or '.join(clips)}.")
+        which = f"in {' or '.join(clips)}{' that meet --where' if release.subset else ''}"
+        raise UsageError(f"There is nothing to export: {release.path} has no clips {which}.")
     return {name: count for name, count in clips.items() if count}

@@ -12,7 +12,8 @@ from packer.core.hardware import usable_cores
 from packer.core.processes import batched, process_map
 from packer.core.progress import progress
 from packer.core.records import Split
-from packer.release import Release, open_release
+from packer.release import Release
+from packer.release.subset import Subset
 
 Result = TypeVar("Result")
 
@@ -26,13 +27,14 @@ _WORKER_BYTES, _WORKER_BYTES_A_CLIP = 140 << 20, 550  # measured; each worker op
 class Run(NamedTuple):
     path: Path
     index_sha256: str
+    subset: Subset | None
     number: int
     split: Split
     positions: range
 
     @property
     def release(self) -> Release:
-        return _opened(self.path, self.index_sha256)
+        return _opened(self.path, self.index_sha256, self.subset)
 
 
 def map_runs(
@@ -47,7 +49,7 @@ def map_runs(
     for split in splits:
         for rows in batched(release.split(split).positions, _CLIPS, shares.item, 1):
             positions = range(rows[0], rows[-1] + 1)
-            runs.append(Run(release.path, release.index_sha256, len(runs), split, positions))
+            runs.append(Run(release.path, release.index_sha256, release.subset, len(runs), split, positions))
     clips = sum(len(run.positions) for run in runs)
     try:
         with process_map(_workers(release)) as mapper, progress("Exporting", clips) as advance:
@@ -66,8 +68,8 @@ def _workers(release: Release) -> int:
 
 
 @lru_cache(1)
-def _opened(path: Path, index_sha256: str) -> Release:
-    release = open_release(path)
+def _opened(path: Path, index_sha256: str, subset: Subset | None) -> Release:
+    release = Release(path, subset)
     if release.index_sha256 != index_sha256:
         raise DataError(f"{path} was rebuilt during the export. Export it again.")
     return release

@@ -23,7 +23,7 @@ _OUR_FOLDERS = re.compile(rf"{fmt.LICENSES}|(data|sidecars)(/(train|validation|t
 
 
 def is_release(folder: Path) -> bool:
-    """Also one that has lost a file: building again must be able to mend it."""
+    """True even if it has lost one file, so that building again can mend it."""
     return sum((folder / name).is_file() for name in (fmt.MANIFEST, fmt.LOCK, fmt.INDEX, fmt.RUN)) >= 3
 
 
@@ -68,7 +68,7 @@ def replacing(folder: Path) -> Iterator[Path]:
 
 
 def recover(folder: Path) -> None:
-    """Put right an interrupted swap. Does nothing while a build is publishing."""
+    """Put right an interrupted swap. Does nothing while a build is replacing the folder."""
     folder = folder.resolve()
     if folder.name and _sibling(folder, "previous").exists():
         with suppress(OSError), _locked(folder, wait=not folder.exists()):
@@ -91,7 +91,7 @@ def _settle(folder: Path) -> None:
 
 
 def _move_foreign_files(previous: Path, folder: Path, inside: str = "") -> None:
-    """Whatever packer did not write, such as `.git`, goes on to the new release."""
+    """Moves whatever packer did not write, such as `.git`, into the new release."""
     ours = {*_OUR_FILES, *(f"{fmt.LICENSES}/{file.name}" for file in (ASSETS / fmt.LICENSES).iterdir())}
     for entry in (previous / inside).iterdir():
         name = entry.relative_to(previous).as_posix()
@@ -118,7 +118,7 @@ def _locked(folder: Path, wait: bool) -> Iterator[None]:
                 fcntl.flock(file, fcntl.LOCK_EX)
             except OSError:
                 pass  # a file system without locks, such as Lustre mounted without `flock`
-            if os.fstat(file.fileno()).st_nlink:  # else its last holder has just removed it
+            if os.fstat(file.fileno()).st_nlink:  # otherwise its last holder removed it, so try again
                 try:
                     yield
                 finally:

@@ -21,8 +21,9 @@ from packer.core.limits import MAX_JSON_FILE_BYTES, MAX_SIDECAR_BYTES
 from packer.core.records import SPLITS, Codes, Rejection
 from packer.release import format as fmt
 from packer.release.folder import recover
-from packer.release.index import index_schema
+from packer.release.index import TOTALLED, index_schema, totals_of
 from packer.release.members import CODES_DTYPE, npy_header, unpack_sidecar
+from packer.release.subset import REFERENCE_COLUMNS, Subset, references_within
 from packer.release.upgrade import Upgrade
 
 Parsed = TypeVar("Parsed")
@@ -83,13 +84,21 @@ def _read_small(path: Path) -> bytes:
 
 
 class Release:
-    """`release[id]`, `release[position]`, `len(release)`, iteration, and `release.split(name)`."""
+    """`release[id]`, `release[position]`, `len(release)`, iteration, and `release.split(name)`.
 
-    def __init__(self, path: Path) -> None:
+    With a `subset`, it holds only those clips: positions, the index and the manifest's totals follow.
+    """
+
+    def __init__(self, path: Path, subset: Subset | None = None) -> None:
         self.manifest = read_manifest(path)
         self.path = path.absolute()
         self._upgrade = Upgrade(self.path, self.lock) if self.manifest.format_version == 1 else None
         self._index_stamp = file_stamp(self.path / fmt.INDEX)
+        self.subset = subset
+        self._kept = subset.mask(self.manifest.totals.clips) if subset else None
+        if subset:
+            totals, splits = totals_of(self.index(TOTALLED), self.manifest.splits)
+            self.manifest = msgspec.structs.replace(self.manifest, totals=totals, splits=splits)
         self._shards = [shard.path for shard in self.manifest.shards if shard.path.startswith("data/")]
         members = [f"{m}_{part}" for m in ("codes", "record") for part in ("offset", "size", "xxh3")]
         table = self.index(["key", "shard", *members])
@@ -115,7 +124,7 @@ class Release:
 
     @property
     def index_sha256(self) -> str:
-        """It changes with any clip, since the index has the checksums of all."""
+        """Changes whenever any clip does, because the index holds every clip's checksums."""
         return self.manifest.files["index.parquet"].sha256
 
     @cached_property
@@ -138,7 +147,22 @@ class Release:
 
     def index(self, columns: Sequence[str] | None = None) -> pa.Table:
         """A row for each clip, in the order of positions."""
-        columns = columns or self.columns
+        table = self._stored_index(columns or self.columns)
+        if self._kept is None:
+            return table
+        table = table.filter(self._kept)
+        if "reference_id" in table.column_names:
+            table = table.set_column(
+                table.column_names.index("reference_id"), "reference_id", self._references
+            )
+        return table
+
+    @cached_property
+    def _references(self) -> pa.ChunkedArray:
+        assert self._kept is not None
+        return references_within(self._stored_index(REFERENCE_COLUMNS), self._kept)
+
+    def _stored_index(self, columns: Sequence[str]) -> pa.Table:
         with self._index_file() as file:
             if self._upgrade:
                 return self._upgrade.index(file.read(self._upgrade.stored_columns(columns)), columns)
@@ -172,6 +196,8 @@ class Release:
             row = rows.start + int(self._keys[rows.start : rows.stop].searchsorted(key))
             if row < rows.stop and self._keys[row] == key:
                 return row
+        if self.subset:
+            raise UnknownClip(f"{self.path.name} has no clip with the id {clip_id!r} that meets --where.")
         reason = next((f" It was left out: {r.reason}." for r in self.rejections if r.id == clip_id), "")
         raise UnknownClip(f"{self.path.name} has no clip with the id {clip_id!r}.{reason}")
 
@@ -221,6 +247,8 @@ class Release:
             raise self._damaged(shard, row)
         if self._upgrade:
             example.words_source = self._upgrade.words_source
+        if self.subset:
+            example.reference_id = self._references[row].as_py()
         return example
 
     def __repr__(self) -> str:

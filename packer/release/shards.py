@@ -71,7 +71,7 @@ def write_shards(
 
 
 def link_or_copy(source: Path, target: Path) -> None:
-    """Some file systems have no hard links."""
+    """Makes a hard link, or a copy on file systems that have none."""
     target.parent.mkdir(parents=True, exist_ok=True)
     target.unlink(missing_ok=True)
     try:
@@ -89,7 +89,7 @@ def tar_member(name: str, content: bytes) -> bytes:
 
 
 class _Tar:
-    """Compares with the earlier file while the bytes agree, and only writes from the first difference on."""
+    """A TAR being written. While its bytes equal the earlier release's file, nothing is written."""
 
     def __init__(self, path: Path, earlier: Path, files: ExitStack) -> None:
         self.size = 0

@@ -1,7 +1,9 @@
 """One pass over the clips, to write what is shown of each and to tally what the overview plots."""
 
+import json
 import unicodedata
 from collections import Counter
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
@@ -10,18 +12,21 @@ import numpy as np
 from msgspec import Struct
 from numpy.typing import NDArray
 
-from packer.audit.grammar import GrammarError, parse_instruction
+from packer.audit.grammar import GrammarError, Instruction, parse_instruction
 from packer.core.errors import ClipError, DataError
 from packer.core.languages import language_name
 from packer.core.output import counted
 from packer.core.processes import process_map
 from packer.core.progress import progress
-from packer.core.records import Codes
+from packer.core.records import Codes, Word
 from packer.release import Example, Release
 from packer.release.format import SidecarSummary, sidecar_shard_of
 from packer.release.members import read_summary
 from packer.report.pages import write_data
-from packer.report.script import ScriptLine, Span, script_lines
+
+TimedText = tuple[str, float, float]  # text, start, end
+
+_read_string = json.JSONDecoder().raw_decode
 
 CHUNK_CLIPS = 256  # in one data file, which the page loads when it first shows one of them
 
@@ -33,12 +38,59 @@ _CAPTION_SOURCES = {
     "measured": "written from measurements",
     "plain": "language and length only",
 }
+_WORDS_SOURCES = {
+    "given": "came timed with the input",
+    "transcript": "from the transcript, timed by a model",
+    "recognised": "recognised by a model",
+}
+
+
+class ScriptLine(Struct, gc=False):
+    kind: str
+    start: float
+    end: float
+    direction: str  # the bracket that opens the line
+    cue: str | None
+    items: list[
+        TimedText | str
+    ]  # what follows it: timed words, and the bursts among them as they are printed
+
+
+def script_lines(instruction: Instruction, words: Sequence[Word]) -> list[ScriptLine]:
+    """The lines are timed by adding up the printed durations, because those are what a model reads."""
+    lines = []
+    unspoken = iter(words)
+    start = 0
+    for line, printed in zip(instruction.lines, instruction.script.split("\n"), strict=False):
+        end = start + line.hundredths
+        opening = printed.index(")") + 1 if line.kind == "speech" else len(printed)
+        items = _items(printed, opening + 1, unspoken)
+        lines.append(ScriptLine(line.kind, start / 100, end / 100, printed[:opening], line.cue, items))
+        start = end
+    return lines
+
+
+def _items(printed: str, at: int, unspoken: Iterator[Word]) -> list[TimedText | str]:
+    items: list[TimedText | str] = []
+    while at < len(printed):
+        if printed[at] == "(":  # no word holds one
+            end = printed.index(")", _read_string(printed, at + 1)[1]) + 1
+            items.append(printed[at:end])
+        elif (word := next(unspoken, None)) and printed.startswith(word.text, at):
+            end = at + len(word.text)
+            items.append((word.text, word.start, word.end))
+        else:
+            raise ClipError(f"the script has {printed[at : at + 40]!r} where the sidecar has other words")
+        at = end + 1
+    return items
 
 
 class ClipDetail(Struct, gc=False):
+    """What the page of clips shows of one clip."""
+
     caption: str = ""
     lines: list[ScriptLine] = []
-    events: list[Span] = []
+    events: list[TimedText] = []
     facts: list[tuple[str, str]] = []
     reference_id: str | None = None
     fault: str | None = None
@@ -46,6 +98,8 @@ class ClipDetail(Struct, gc=False):
 
 @dataclass
 class Survey:
+    """What is gathered from all clips for the overview and the search box."""
+
     code_counts: NDArray[np.int64]  # [codebooks, codebook size]
     openings: list[str] = field(default_factory=list)  # the first words of each clip
     searched: list[str] = field(default_factory=list)  # of each clip, all that the search box looks through
@@ -100,8 +154,8 @@ def _write_rows(release: Release, folder: Path, rows: range) -> Survey:
             try:
                 example = release[row]
                 shard = release.path / sidecar_shard_of(entry["shard"])
-                head = read_summary(shard, entry["sidecar_offset"], entry["sidecar_size"])
-                detail, transcript = _detail(example, head), example.transcript
+                summary = read_summary(shard, entry["sidecar_offset"], entry["sidecar_size"])
+                detail, transcript = _detail(example, summary), example.transcript
                 codes.append(example.codes)
             except DataError as error:
                 # The reader's own message holds a local path.
@@ -114,7 +168,7 @@ def _write_rows(release: Release, folder: Path, rows: range) -> Survey:
     return survey
 
 
-def _detail(example: Example, head: SidecarSummary) -> ClipDetail:
+def _detail(example: Example, summary: SidecarSummary) -> ClipDetail:
     try:
         instruction = parse_instruction(example.instruction)
     except GrammarError as error:
@@ -126,13 +180,15 @@ def _detail(example: Example, head: SidecarSummary) -> ClipDetail:
         "Subset": example.subset,
         "Scenario": example.scenario if example.scenario != example.audio_sha256 else None,
         "Length": f"{example.duration_s:.2f} s, {counted(example.frames, 'frame')}",
+        "Span": None if example.start is None else f"from {example.start:.2f} s of its recording",
+        "Words": _WORDS_SOURCES.get(example.words_source or ""),
         "Caption": _CAPTION_SOURCES[example.caption_source],
-        "Script WER": None if head.script_wer is None else f"{head.script_wer:.0%}",
+        "Script WER": None if summary.script_wer is None else f"{summary.script_wer:.0%}",
     }
     return ClipDetail(
         caption=instruction.caption,
-        lines=script_lines(instruction, head.words),
-        events=[(event.text, event.start, event.end) for event in head.events],
+        lines=script_lines(instruction, summary.words),
+        events=[(event.text, event.start, event.end) for event in summary.events],
         facts=[(name, value) for name, value in facts.items() if value],
         reference_id=example.reference_id,
     )

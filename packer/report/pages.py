@@ -1,4 +1,4 @@
-"""Templates to pages, and the styles, scripts and data that lie beside them."""
+"""Templates to pages, and the styles, scripts, data and audio that lie beside them."""
 
 import base64
 import math
@@ -8,15 +8,24 @@ from urllib.parse import urlencode
 
 import jinja2
 import msgspec
+import numpy as np
 from isal import igzip
 
+from packer import audio
+from packer.audio import Audio
 from packer.core.languages import language_name
+from packer.core.limits import LONG_CLIP_S
 from packer.core.output import counted
 from packer.core.package import VERSION
 
 FILES = "report-files"  # the one folder beside the pages
 
 _STATIC = Path(__file__).parent / "static"
+
+HEARD_S = LONG_CLIP_S  # of a recording, at most
+
+_RATES = range(8_000, 48_001)  # Hz: FLAC and browsers take these, and nobody hears more
+_STEPS = 1 << 15  # 16-bit audio: of samples rounded to it, FLAC stores no further bits
 
 
 def write_page(path: Path, template: str, **context: object) -> None:
@@ -64,3 +73,13 @@ _TEMPLATES.filters.update(
     commas="{:,}".format, counted=counted, language=language_name, hours=_length, number=_number
 )
 _TEMPLATES.globals.update(clips_link=_clips_link)
+
+
+def write_playable(folder: Path, name: str, sound: Audio) -> str:
+    """Returns its address on a page in `folder`. FLAC adds no faults to a codec's own, and seeks exactly."""
+    url = f"{FILES}/audio/{name}.flac"
+    if sound.rate not in _RATES:
+        sound = Audio(audio.convert(sound, _RATES[-1], max_channels=2), _RATES[-1])
+    rounded = np.clip(np.rint(sound.samples * _STEPS), -_STEPS, _STEPS - 1) / np.float32(_STEPS)
+    audio.write(folder / url, Audio(rounded, sound.rate))
+    return url

@@ -1,6 +1,6 @@
 """The clips that can be heard: which they are, and their audio, waveform and pitch."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -9,25 +9,25 @@ from msgspec import Struct
 
 from packer import audio
 from packer.audio import Audio
+from packer.audio.recordings import AudioRef, read_spans
 from packer.core import hardware
 from packer.core.errors import ClipError, DataError, UsageError
 from packer.core.progress import note, progress
 from packer.core.records import CodecSpec
 from packer.core.timebase import SPEECH_RATE, frame_count
+from packer.corpus import Input, open_corpus
 from packer.models import codec, pitch
 from packer.models.pitch import FRAME_RATE
 from packer.release import Example, Release
 from packer.release.format import clip_key
-from packer.report.pages import write_data
-from packer.report.playable import HEARD_S, read_opening, write_playable
-from packer.sources import AudioRef, Input, open_corpus
+from packer.report.pages import HEARD_S, write_data, write_playable
 
 _SILENCE = 1e-3  # a lower peak is not drawn at full height
 
 
 @dataclass(frozen=True)
 class Listening:
-    """What to include for the ear."""
+    """Which clips get audio, and where that comes from."""
 
     sample: int = 24  # clips
     seed: int = 0
@@ -77,20 +77,20 @@ def write_sample(release: Release, folder: Path, listening: Listening) -> Sample
         return Sample([], missing)
     heard = []
     with progress("Writing audio", len(rows)) as advance:
-        for row in rows:
-            if _write_clip(release, row, recordings, decoder, missing, folder):
+        for row, original in _originals(release, rows, recordings):
+            if _write_clip(release, row, original, decoder, missing, folder):
                 heard.append(row)
             advance(1)
-    return Sample(heard, missing)
+    return Sample(sorted(heard), missing)
 
 
 def _recordings(sources: Input) -> dict[str, AudioRef]:
-    with open_corpus(sources, keep_sources=False) as corpus:
-        return {clip.sha256: clip.audio for clip in corpus.clips}
+    with open_corpus(sources, with_records=False) as corpus:
+        return {str(clip.sha256): clip.recording for clip in corpus.clips()}
 
 
 def _decoder(spec: CodecSpec, listening: Listening) -> codec.Decoder | None:
-    """Weights that the user named must load. Without that, the report does without them."""
+    """None if the pinned weights cannot be had. It is an error if weights that the user named do not load."""
     placement = hardware.place(listening.device)
     try:
         return codec.decoder_for(spec, listening.codec, placement)
@@ -104,7 +104,7 @@ def _decoder(spec: CodecSpec, listening: Listening) -> codec.Decoder | None:
 def _write_clip(
     release: Release,
     row: int,
-    recordings: dict[str, AudioRef] | None,
+    original: Audio | ClipError | None,
     decoder: codec.Decoder | None,
     missing: list[str],
     folder: Path,
@@ -116,14 +116,11 @@ def _write_clip(
             versions["codec"] = _reconstruction(example, release.manifest.codec, decoder)
     except DataError:  # the audit and the clip's own page report it
         return False
-    if recordings is not None:
-        try:
-            versions["original"] = _original(example, recordings)
-        except ClipError as error:
-            note(f"{example.id!r} has no original in the report: {error}.")
-            remarks.append(
-                "The original was not among the sources, or has changed since the release was built."
-            )
+    if isinstance(original, ClipError):
+        note(f"{example.id!r} has no original in the report: {original}.")
+        remarks.append("The original was not among the sources, or has changed since the release was built.")
+    elif original is not None:
+        versions["original"] = original
     if example.duration_s > HEARD_S:
         remarks.append(f"Only the first {HEARD_S} s can be heard here.")
     key = clip_key(example.id)
@@ -139,10 +136,21 @@ def _reconstruction(example: Example, spec: CodecSpec, decoder: codec.Decoder) -
     return Audio(samples[:length], spec.sample_rate)
 
 
-def _original(example: Example, recordings: dict[str, AudioRef]) -> Audio:
-    if example.audio_sha256 not in recordings:
-        raise ClipError("no recording under --sources has its SHA-256")
-    return read_opening(recordings[example.audio_sha256], example.audio_sha256)
+def _originals(
+    release: Release, rows: list[int], recordings: dict[str, AudioRef] | None
+) -> Iterator[tuple[int, Audio | ClipError | None]]:
+    """Each row with its span of the original. They come by recording, so that each is decoded once."""
+    facts = release.index(["audio_sha256", "start", "end"]).take(rows).to_pydict().values()
+    found = []
+    for row, sha256, start, end in zip(rows, *facts, strict=True):
+        if recordings is None:
+            yield row, None
+        elif sha256 in recordings:
+            found.append((row, (recordings[sha256], sha256, (start, end))))
+        else:
+            yield row, ClipError("no recording under --sources has its SHA-256")
+    found.sort(key=lambda item: item[1][1])
+    yield from zip((row for row, _ in found), read_spans((span for _, span in found), HEARD_S), strict=True)
 
 
 def _sound(folder: Path, name: str, sound: Audio) -> _Sound:

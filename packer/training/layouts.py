@@ -22,7 +22,7 @@ _OPENING, _CLOSING = "<user_inst>\n- Reference(s):\n", "\n</user_inst>"
 
 
 class Layouts:
-    """Where text is cut before it is tokenised decides the tokens, so each layout cuts as MOSS-TTS does."""
+    """The rows of each layout. Tokens depend on where text is cut, so it is cut as MOSS-TTS cuts it."""
 
     def __init__(self, vocabulary: Vocabulary, codebooks: int = DEFAULT_CODEBOOKS) -> None:
         self.codebooks = codebooks
@@ -49,7 +49,7 @@ class Layouts:
         return self._rows([*self._turn("user", user), self.ids.im_start, "assistant\n", self.ids.audio_start])
 
     def lengths(self, examples: Sequence[Sequence[Part]]) -> list[int]:
-        """The rows that each would make. Their text is tokenised together, on every core."""
+        """How many rows each example has. Their text is tokenised together, on every core."""
         tokens = self._tokens(chain.from_iterable(examples))
         return [
             sum(len(part) if isinstance(part, np.ndarray) else len(next(tokens)) for part in parts)
@@ -79,7 +79,7 @@ class Layouts:
         return [self.ids.audio_start, rows, self.ids.audio_end]
 
     def _tokens(self, parts: Iterable[Part]) -> Iterator[list[int]]:
-        """Of each part that is not finished rows."""
+        """The token ids of each part that is text or a special token."""
         unfinished = [part for part in parts if not isinstance(part, np.ndarray)]
         encoded = iter(self._encode([part for part in unfinished if isinstance(part, str)]))
         return (next(encoded) if isinstance(part, str) else [part] for part in unfinished)
@@ -122,5 +122,5 @@ def _fields(prompt: Prompt) -> str:
 
 def _joined(parts: Iterable[Part]) -> Iterable[Part]:
     for is_text, run in groupby(parts, lambda part: isinstance(part, str)):
-        members = list(run)
-        yield from ["".join(map(str, members))] if is_text else members
+        alike = list(run)
+        yield from ["".join(map(str, alike))] if is_text else alike

@@ -85,7 +85,10 @@ class TokenBudgetSampler:
 
 
 def _buckets(lengths: Lengths, max_tokens: int) -> list[_Bucket]:
-    """From the longest clip down: all the full batches near its length, or else one that pads little."""
+    """Works from the longest clip down. A bucket takes every full batch of clips of about that length.
+
+    If those clips do not fill a batch, it takes one smaller batch that has little padding.
+    """
     order = np.argsort(-lengths, kind="stable")
     falling = lengths[order]
     rising = -falling

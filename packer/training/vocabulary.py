@@ -36,7 +36,7 @@ class TokenIds(Struct, frozen=True):
 
 
 class Vocabulary:
-    """`codebook_size` moves the default pad code clear of a larger codec's codes."""
+    """A tokenizer and its special ids. The default audio pad code is at least `codebook_size`."""
 
     def __init__(self, folder: Path, codebook_size: int = 0, audio_pad_code: int | None = None) -> None:
         from tokenizers import Tokenizer

@@ -76,6 +76,7 @@ FORGED = {
     "a clip made up": (lambda f: f.copy(CLIP, "new"), ("source-extra", "new")),
     "a rejection made up": (lambda f: f.rejections.append(Rejection("new", "bad")), ("source-extra", "new")),
     "a sample lost": (shortened, ("source-length", CLIP)),
+    "another span": (lambda f: f[CLIP].record.update(start=1.0), ("source-span", CLIP)),
     "another hash": (lambda f: f[CLIP].record.update(audio_sha256="0" * 64), ("source-audio", CLIP)),
     "another language": (lambda f: f[CLIP].record.update(language="de"), ("source-metadata", CLIP)),
     "another caption": (recaptioned, ("source-metadata", CLIP)),
@@ -91,6 +92,11 @@ def test_a_release_that_has_been_forged(forge, source, plant, finding):
     forge.seal()
     assert errors_of(verify(forge.folder)) == set()
     assert found(forge.folder, source) == {finding}
+
+
+def test_a_release_of_whole_files_fails_against_an_input_of_spans(sound_release, source):
+    edit_rows(source, lambda rows: rows[0].update(start=0.5))
+    assert found(sound_release, source) >= {("source-span", CLIP), ("source-length", CLIP)}
 
 
 def test_the_examples_pass_in_parallel(sound_release):

@@ -4,9 +4,10 @@ import shutil
 import pytest
 
 import packer
+from packer.corpus import Input
+from packer.release import open_release
 from packer.report.sample import Listening
-from packer.report.writing import write_report
-from packer.sources import Input
+from packer.report.site import write_report
 from tests.corpora import make_rows, write_jsonl
 from tests.report.support import MARKUP
 from tests.support import EXAMPLES, TINY_CHECKPOINT, unavailable
@@ -52,7 +53,9 @@ def report(release, manifest, tmp_path_factory):
     """With audio for the flagged clip and two named ones."""
     out = tmp_path_factory.mktemp("report")
     ids = ("en-kitchen-1", "en-weather-1")
-    write_report(release, out, Listening(1, 0, ids, Input(manifest), str(TINY_CHECKPOINT), "cpu"))
+    write_report(
+        open_release(release), out, Listening(1, 0, ids, Input(manifest), str(TINY_CHECKPOINT), "cpu")
+    )
     return out
 
 

@@ -9,7 +9,7 @@ from playwright.sync_api import expect
 from packer import open_release
 from packer.report import clips, writing
 from packer.report.sample import Listening
-from packer.report.writing import write_report
+from packer.report.site import write_report
 from tests.report.support import MARKUP, fits_a_phone, visit, wait_until
 
 
@@ -126,7 +126,7 @@ def test_marks_exclude_clips_over_two_rounds_of_review(page, report, build, tmp_
         {"id": "de-station-1", "mark": "good"},
     ]
     second = build(tmp_path / "release", exclude=saved)
-    write_report(second, tmp_path / "report", Listening(sample=0))
+    write_report(open_release(second), tmp_path / "report", Listening(sample=0))
     review(page, tmp_path / "report", {"en-kitchen-1": "b"}, saved)
     third = open_release(build(tmp_path / "release", exclude=saved))
     assert {rejection.id for rejection in third.rejections} == {MARKUP, "en-kitchen-1", "<i>lost"}
@@ -136,7 +136,7 @@ def test_marks_exclude_clips_over_two_rounds_of_review(page, report, build, tmp_
 def test_without_audio_the_page_says_why_and_finds_clips_in_every_file(page, release, tmp_path, monkeypatch):
     for module in (clips, writing):
         monkeypatch.setattr(module, "CHUNK_CLIPS", 4)
-    write_report(release, tmp_path, Listening(device="cpu"))
+    write_report(open_release(release), tmp_path, Listening(device="cpu"))
     last = open_release(release)[13]
     open_clip(page, tmp_path, last.id)
     expect(page.locator("#no-audio")).to_contain_text(re.compile("no audio.*--sources.*--codec", re.DOTALL))
@@ -148,7 +148,7 @@ def test_without_audio_the_page_says_why_and_finds_clips_in_every_file(page, rel
 def test_a_damaged_release_gets_a_report_that_says_so(page, release, tmp_path):
     damaged = shutil.copytree(release, tmp_path / "release")
     (damaged / "data/validation/validation-00000.tar").unlink()
-    written = write_report(damaged, tmp_path / "report", Listening(sample=0))
+    written = write_report(open_release(damaged), tmp_path / "report", Listening(sample=0))
     assert (written.ok, written.unreadable) == (False, 2)
     visit(page, written.page)
     expect(page.locator("#audit")).to_contain_text(

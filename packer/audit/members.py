@@ -1,21 +1,29 @@
-"""A clip's codes, and the arithmetic that ties them to its length."""
+"""Checks of a clip's codes and length, and the reading of its sidecar."""
 
 import io
 import warnings
+from collections.abc import Iterable
+from typing import Any, NamedTuple
 
+import msgspec
 import numpy as np
+import pyarrow as pa
+from msgspec import Raw
+from xxhash import xxh3_64_digest, xxh3_128_digest
 
+from packer.audit.files import JSON_FAULTS, conform
 from packer.audit.findings import Fault, Findings
 from packer.audit.grammar import Instruction
 from packer.audit.instructions import spans
-from packer.core.limits import MAX_CLIP_S
-from packer.core.records import CodecSpec, Codes
+from packer.core.errors import ClipError
+from packer.core.limits import MAX_CLIP_S, MAX_RECORD_BYTES
+from packer.core.records import CodecSpec, Codes, Event, Word
 from packer.release import format as fmt
-from packer.release.members import CODES_DTYPE, npy_header
+from packer.release.members import CODES_DTYPE, npy_header, unpack_sidecar
 
 _ROUNDING_S = 0.002  # of a span's ends to samples of the recording
 _OVERRUN_S = 0.502  # past the recording's end, since a spreadsheet may round a duration to whole seconds
-_STUCK_FRAMES = 25  # two seconds. Digital silence repeats a frame; speech never does for this long
+_STUCK_FRAMES = 25  # two seconds: digital silence repeats one frame, but speech never does for so long
 
 
 def check_length(record: fmt.ClipRecord, spec: CodecSpec, findings: Findings) -> None:
@@ -90,3 +98,61 @@ def _header_fault(npy: bytes, frames: int, codebooks: int) -> Fault:
         message = f"The codes have the shape {list(shape)}, not [{frames}, {codebooks}]."
         return Fault("codes-shape", message, expected=frames)
     return Fault("codes-format", "The NPY header is not laid out as NumPy writes it, which readers rely on.")
+
+
+def _as_raw(field: msgspec.structs.FieldInfo) -> tuple[str, Any, Any]:
+    kind = list[Raw] if field.name == "annotations" else Raw
+    return field.name, kind, msgspec.NODEFAULT if field.required else Raw()
+
+
+# A sidecar with each field left as JSON text.
+_Parts = msgspec.defstruct("_Parts", map(_as_raw, msgspec.structs.fields(fmt.Sidecar)), kw_only=True)
+
+
+class ReadSidecar(NamedTuple):
+    summary: fmt.SidecarSummary
+    records: bytes  # the digest of each raw record, end to end, as `StoredRecord.digest`
+
+
+_decode_parts = msgspec.json.Decoder(_Parts).decode
+
+
+def read_sidecar(member: bytes, version: int) -> ReadSidecar:
+    """The input records can be most of a megabyte, so they are checked as JSON but never decoded."""
+    try:
+        text = unpack_sidecar(member)
+    except ClipError as error:
+        raise Fault("sidecar-gzip", f"Unreadable: {error}.") from error
+    try:
+        # Skipping over JSON does not check its UTF-8, and `bytes.decode` takes several times as long.
+        pa.array([text], pa.binary()).cast(pa.string())
+        parts: Any = _decode_parts(text)
+        derived = {name: getattr(parts, name) for name in fmt.SidecarSummary.__struct_fields__}
+        if sum(map(len, derived.values())) > MAX_RECORD_BYTES:
+            raise Fault("schema", f"The sidecar's timed items are over {MAX_RECORD_BYTES:,} bytes.")
+        outline = {name: msgspec.json.decode(raw) for name, raw in derived.items() if raw}
+    except (*JSON_FAULTS, pa.ArrowInvalid) as error:
+        raise Fault("schema", f"The sidecar is not the JSON of a sidecar: {error}.") from error
+    outline.update(source=_outline(parts.source), annotations=list(map(_outline, parts.annotations)))
+    summary = conform(outline, "sidecar", version, fmt.SidecarSummary, "The sidecar")
+    return ReadSidecar(
+        summary, b"".join(xxh3_128_digest(memoryview(r)) for r in (parts.source, *parts.annotations))
+    )
+
+
+def timed_digest(items: Iterable[Word | Event], duration_s: float) -> bytes:
+    """Times are clamped as the build clamps them, so the input's items and the sidecar's give one digest."""
+    clamped = [
+        (i.text, i.start, i.end) if i.end <= duration_s else (i.text, min(i.start, duration_s), duration_s)
+        for i in items
+    ]
+    return xxh3_64_digest(msgspec.msgpack.encode(clamped))
+
+
+def measurements_digest(measurements: Iterable[tuple[str, float]]) -> bytes:
+    return xxh3_64_digest(msgspec.msgpack.encode(sorted(measurements)))
+
+
+def _outline(record: Raw) -> Any:
+    """The schema asks only that a raw record is an object."""
+    return {} if memoryview(record)[0] == ord("{") else "not an object"

@@ -9,14 +9,14 @@ from packer import audio, open_release
 from packer.core import deflate
 from packer.core.errors import ClipError, UsageError
 from packer.core.records import Word
+from packer.corpus import Input
+from packer.corpus.rows import is_recording, walk
 from packer.release.format import SidecarSummary
 from packer.release.members import read_summary, sidecar_member, sidecar_opening
-from packer.report import playable, sample, writing
+from packer.report import pages, sample, site
 from packer.report.clips import write_clips
 from packer.report.sample import Listening, choose_rows
-from packer.report.writing import write_report
-from packer.sources import Input
-from packer.sources.folders import is_recording, walk
+from packer.report.site import write_report
 from tests.corpora import fingerprint, wav_bytes
 from tests.report.support import MARKUP, read_data
 from tests.support import EXAMPLES, TINY_CHECKPOINT, run_packer
@@ -56,12 +56,11 @@ def test_the_audio_is_the_recording_and_a_reconstruction_of_its_true_length(repo
 
 
 def test_long_clips_are_cut_and_changed_recordings_are_not_played(release, manifest, tmp_path, monkeypatch):
-    for module in (playable, sample):
-        monkeypatch.setattr(module, "HEARD_S", 1)
+    monkeypatch.setattr(sample, "HEARD_S", 1)
     sources = shutil.copytree(manifest.parent, tmp_path / "input")
     (sources / "audio/en-station-1.mp3").write_bytes(wav_bytes(5))
     listening = Listening(0, 0, ("en-station-1", "en-weather-1"), Input(sources), str(TINY_CHECKPOINT), "cpu")
-    out = write_report(release, tmp_path / "report", listening, audit=False).page.parent
+    out = write_report(open_release(release), tmp_path / "report", listening, audit=False).page.parent
     assert {soundfile.info(path).duration for path in out.rglob("*.flac")} == {1}
     changed = sounds_of(out, release, "en-station-1")
     assert list(changed["sounds"]) == ["codec"] and "has changed" in changed["remarks"][0]
@@ -69,7 +68,7 @@ def test_long_clips_are_cut_and_changed_recordings_are_not_played(release, manif
 
 @pytest.mark.parametrize(("rate", "written"), [(1000, 48_000), (22_050, 22_050), (384_000, 48_000)])
 def test_rates_that_browsers_refuse_are_converted(tmp_path, rate, written):
-    url = playable.write_playable(tmp_path, "clip", audio.decode(wav_bytes(0, 0.1, rate, channels=2)))
+    url = pages.write_playable(tmp_path, "clip", audio.decode(wav_bytes(0, 0.1, rate, channels=2)))
     info = soundfile.info(tmp_path / url)
     assert (info.samplerate, info.channels, info.duration) == (written, 2, 0.1)
 
@@ -98,19 +97,19 @@ def test_a_sidecar_is_read_only_as_far_as_its_head(tmp_path):
 
 
 def test_a_report_is_repeatable_and_holds_no_local_path(report, release, tmp_path):
-    first = fingerprint(write_report(release, tmp_path / "one", SILENT).page.parent)
+    first = fingerprint(write_report(open_release(release), tmp_path / "one", SILENT).page.parent)
     moved = shutil.copytree(release, tmp_path / "elsewhere")
-    assert fingerprint(write_report(moved, tmp_path / "two", SILENT).page.parent) == first
+    assert fingerprint(write_report(open_release(moved), tmp_path / "two", SILENT).page.parent) == first
     data = [str(read_data(report, path.stem)) for path in report.glob("report-files/data/*.js")]
     for text in (*data, *(page.read_text(encoding="utf-8") for page in report.glob("*.html"))):
         assert str(tmp_path.parent) not in text
 
 
 def test_a_large_release_is_audited_only_on_request(release, tmp_path, monkeypatch):
-    monkeypatch.setattr(writing, "AUDITED_BYTES", 1000)
-    written = write_report(release, tmp_path, SILENT)
+    monkeypatch.setattr(site, "AUDITED_BYTES", 1000)
+    written = write_report(open_release(release), tmp_path, SILENT)
     assert written.audit is None and "Not audited in full" in written.page.read_text(encoding="utf-8")
-    assert write_report(release, tmp_path, SILENT, audit=True).audit.ok
+    assert write_report(open_release(release), tmp_path, SILENT, audit=True).audit.ok
 
 
 def test_a_new_report_replaces_only_its_own_files(report, release, tmp_path):
@@ -119,16 +118,16 @@ def test_a_new_report_replaces_only_its_own_files(report, release, tmp_path):
     (out / "marks.jsonl").write_text("mine")
     before = fingerprint(out)
     with pytest.raises(UsageError):
-        write_report(release, out, Listening(ids=["unknown"]))
+        write_report(open_release(release), out, Listening(ids=["unknown"]))
     assert fingerprint(out) == before
-    write_report(release, out, SILENT)
+    write_report(open_release(release), out, SILENT)
     assert (out / "marks.jsonl").read_text() == "mine" and not list(out.rglob("*.flac"))
 
     (out / ".packer-output.json").unlink()
     before = fingerprint(out)
     for taken in (out, out / "marks.jsonl"):
         with pytest.raises(UsageError, match="was not written by `packer report`"):
-            write_report(release, taken, SILENT)
+            write_report(open_release(release), taken, SILENT)
     assert fingerprint(out) == before
 
 
@@ -140,7 +139,7 @@ def test_wrong_options_are_explained_and_leave_nothing(release, tmp_path):
         (Listening(sources=Input(tmp_path / "other.wav")), "none of this release's recordings"),
     ):
         with pytest.raises(UsageError, match=message):
-            write_report(release, tmp_path / "report", listening)
+            write_report(open_release(release), tmp_path / "report", listening)
         assert not (tmp_path / "report").exists()
 
 

@@ -1,4 +1,4 @@
-"""`packer.verify`: the stages of an audit, in order."""
+"""`packer.verify`: it runs the checks in order, and gathers what they find."""
 
 import os
 from functools import partial
@@ -8,12 +8,12 @@ from typing import get_args
 import pyarrow as pa
 
 from packer.audit import documents, leakage
-from packer.audit.card import check_card
-from packer.audit.clips import Clips, Contents
+from packer.audit.clips import CLIPS_SCHEMA, Clips, Contents
+from packer.audit.documents import check_card
 from packer.audit.findings import CanaryClip, Findings, Report, encodable
 from packer.audit.index import check_index
-from packer.audit.shards import CLIPS_SCHEMA, audit_pair
-from packer.audit.similar import check_similar_transcripts
+from packer.audit.leakage import check_similar_transcripts
+from packer.audit.shards import audit_pair
 from packer.core.errors import UsageError
 from packer.core.hardware import DeviceChoice
 from packer.core.processes import Mapper, process_map
@@ -24,7 +24,7 @@ from packer.release.folder import recover
 
 StrPath = str | os.PathLike[str]
 
-_WORTH_PROCESSES_BYTES = 16 << 20  # of shards; fewer are read before a process has started
+_WORTH_PROCESSES_BYTES = 16 << 20  # of shards; a smaller release is read faster than a process starts
 
 
 def verify(
@@ -115,7 +115,7 @@ def _audit_release(root: Path, manifest: fmt.Manifest, mapper: Mapper, findings:
     documents.check_totals(manifest, clips, findings)
     check_card(root, manifest, clips, findings)
     split_sources = check_index(root, manifest.format_version, clips, findings)
-    pa.default_memory_pool().release_unused()  # the index's, which Python's objects could not reuse
+    pa.default_memory_pool().release_unused()  # or the index's memory stays with Arrow
     leakage.check_leakage(clips, findings)
     if lock:
         leakage.check_assignment(clips, split_sources, lock, findings)
