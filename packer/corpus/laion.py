@@ -18,6 +18,10 @@ SCORE_HOLDERS = ("procedural", "humaneness_ears_medium", "scores_raw")  # member
 
 _DATASET_PARTS = ("procedural", "moss", "generation_metadata")
 _SIGNS = (*_DATASET_PARTS, "voice_caption", "burst_captions", "humaneness_ears_medium", "dur")
+_SIGNS_IN_A_PART = (
+    *("sha256", "audio_sha256", "words", "sentences", "humaneness_ears_medium"),
+    *("voice_caption", "burst_captions", "challenge_id", "source_subset"),
+)
 _MIN_ONSET_PROBABILITY = 0.6
 _MIN_EVENT_S = 0.08
 
@@ -49,6 +53,7 @@ class _Sentence(Struct):
     start: float
     end: float
     caption: str | None = None
+    cue: str | None = None  # packer's own name, in a record that only looks like LAION's
     scores: msgspec.Raw = msgspec.Raw(b"null")
     humaneness_ears_medium: _SentenceEars | None = None
 
@@ -61,7 +66,7 @@ class _Origin(Struct):
 
 
 class _Acoustic(Struct):
-    id: str | None = None
+    id: str | int | None = None
     language: str | None = None
     audio_sha256: str | None = None
     dur: float | None = None
@@ -103,21 +108,26 @@ def fill(row: Row, members: Members, names_a_file: bool) -> Collection[str]:
     if names_a_file or members.keys().isdisjoint(_SIGNS):  # LAION's records never name a file
         return ()
 
+    def opens_with(name: str, characters: bytes) -> bool:
+        return name in members and memoryview(members[name])[0] in characters
+
     def is_object(name: str) -> bool:
-        return name in members and memoryview(members[name])[0] == ord("{")
+        return opens_with(name, b"{")
 
     try:
         if any(map(is_object, _DATASET_PARTS)) and (is_object("audio") or is_object("procedural")):
             _from_dataset(row, members)
-            return ("audio",)
+            return ()
         if "audio_sha256" not in members:
             return ()
-        if is_object("voice_caption") or "burst_captions" in members:
+        if is_object("voice_caption") or opens_with("burst_captions", b"[n"):
             _from_captions(row, msgspec.json.decode(row.record, type=_Captions))
-            consumed: Collection[str] = ()
-        elif members.keys() & {"humaneness_ears_medium", "dur"}:
+            consumed = set[str]()
+        elif is_object("humaneness_ears_medium") or opens_with("dur", b"0123456789"):
             _from_acoustic(row, msgspec.json.decode(row.record, type=_Acoustic))
-            consumed = _Acoustic.__struct_fields__
+            consumed = set(_Acoustic.__struct_fields__)
+            if not is_object("humaneness_ears_medium"):  # then `scores` may hold the user's own as well
+                consumed = consumed - {"scores"}
         else:
             return ()
     except msgspec.ValidationError as error:
@@ -141,7 +151,13 @@ def fill_from_ears(row: Row, members: Members, consumed: Collection[str]) -> Non
 
 def _from_dataset(row: Row, members: Members) -> None:
     def member(name: str, kind: Any) -> Any:
-        return msgspec.json.decode(members.get(name, b"null"), type=kind | None)
+        try:
+            return msgspec.json.decode(members.get(name, b"null"), type=kind | None)
+        except msgspec.ValidationError:
+            part = msgspec.json.decode(members[name])
+            if isinstance(part, dict) and not part.keys().isdisjoint(_SIGNS_IN_A_PART):
+                raise
+            return None  # the user's own column, which happens to have this name
 
     row.id = own_id = values.text(member("id", str | int), "id")
     audio = member("audio", _Audio) or _Audio()
@@ -207,7 +223,7 @@ def _sentence(sentence: _Sentence) -> Sentence:
     scores = _scores(sentence.humaneness_ears_medium, sentence.scores)
     # A stored caption may be in an older wording, so scores win.
     cue = None if scores else values.text(sentence.caption, "a sentence's caption")
-    return Sentence(sentence.start, sentence.end, cue, scores)
+    return Sentence(sentence.start, sentence.end, values.text(sentence.cue, "cue") or cue, scores)
 
 
 def _scores(ears: _SentenceEars | None, by_taxonomy: msgspec.Raw) -> Scores | None:

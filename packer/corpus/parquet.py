@@ -21,7 +21,7 @@ from packer.corpus.columns import STANDARD, Columns, Loader, Texts, in_order
 from packer.corpus.records import Home, parse_record, sort_headers
 from packer.corpus.rows import Input, spoken_text
 from packer.corpus.tables import column_name
-from packer.scores.names import score_key, score_name
+from packer.scores.names import SCORE_GROUPS, score_key, score_name
 
 _BATCH_ROWS = 1 << 14
 _PLAIN_TEXT = r"^[!-~]+( [!-~]+)*$"  # needs no stripping or composing
@@ -54,7 +54,7 @@ class _File:
             and types.keys().isdisjoint(laion.SCORE_HOLDERS)
             and all(_is_number(types[header]) for header in self._headers.scores)
             and all(pa.types.is_struct(types[header]) for header in self._objects)
-            and all(_is_number(kind) or not score_key(key) for key, _, kind in self._leaves())
+            and all(self._is_plain_leaf(*leaf) for leaf in self._leaves())
             and (not embedding or _is_number(getattr(types[embedding], "value_type", pa.string())))
         )
 
@@ -95,6 +95,12 @@ class _File:
 
         for header in self._objects:
             yield from inside(header, self._types[header])
+
+    def _is_plain_leaf(self, key: str, path: str, kind: pa.DataType) -> bool:
+        """A known score must be a number, in a place where `canonical_scores` looks for it."""
+        top, *groups = path.removesuffix(f".{key}").split(".")
+        is_in_place = top != "measurements" and all(group in SCORE_GROUPS for group in groups)
+        return not score_key(key) or (_is_number(kind) and is_in_place)
 
     def _filled(self) -> set[str]:
         """The paths of the columns that are not all null, as far as the file's statistics tell."""

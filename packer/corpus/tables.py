@@ -6,7 +6,7 @@ import os
 import re
 from codecs import BOM_UTF8
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from functools import lru_cache
 from itertools import chain, count, islice
 from pathlib import Path
@@ -137,24 +137,43 @@ def _csv_rows(path: Path, is_known: Callable[[str], bool]) -> Iterator[TableRow]
 
 
 def _find_header(top: list[str], is_known: Callable[[str], bool]) -> tuple[int, str] | None:
-    """The header's line number and delimiter.
-
-    Data may hold words such as "text" or "Anger", so the first line that can be the header wins, not the
-    one with the most known names. A title can have a known name too, but fills fewer cells than the table.
-    """
-    candidates: list[tuple[int, str, int]] = []  # line number, delimiter and cells filled
-    for number, line in enumerate(top):
+    """The header's line number and delimiter."""
+    rows, delimiters = [], []
+    for line in top:
         split = {d: next(csv.reader([line], delimiter=d, skipinitialspace=True), []) for d in _DELIMITERS}
-        delimiter = max(_DELIMITERS, key=lambda d: (sum(map(is_known, split[d])), len(split[d])))
-        cells = [cell.strip() for cell in split[delimiter] if cell.strip()]
+        delimiters.append(max(_DELIMITERS, key=lambda d: (sum(map(is_known, split[d])), len(split[d]))))
+        rows.append(split[delimiters[-1]])
+    number = find_header(rows, is_known)
+    return None if number is None else (number, delimiters[number])
+
+
+def find_header(rows: Sequence[Sequence[str]], is_known: Callable[[str], bool]) -> int | None:
+    """Which of a table's first rows is its header.
+
+    A title may hold a known name, and so may data, such as "text" or "Anger". So the first row with a known
+    name is the header, unless a later one has two of three signs that it is the real one: it is wider, it
+    has more known names, and an empty row sets it apart. A row of one cell gives way to any wider one.
+    """
+    filled = [[cell.strip() for cell in row if cell.strip()] for row in rows]
+    widths = [max((n for n, cell in enumerate(row, 1) if cell.strip()), default=0) for row in rows]
+    known = [sum(map(is_known, cells)) for cells in filled]
+    header = None
+    for number, cells in enumerate(filled):
         if any(os.path.splitext(cell)[1].lower() in AUDIO for cell in cells):
-            if candidates or len(cells) > 1:  # the data has begun
+            if header is not None or len(cells) > 1:  # the data has begun
                 break
-        elif any(map(is_known, cells)):
-            if len(cells) > 1 and any(column_name(cell) in _NAMES_OF_A_CLIP for cell in cells):
-                return number, delimiter
-            candidates.append((number, delimiter, len(cells)))
-    return max(candidates, key=lambda candidate: candidate[2])[:2] if candidates else None
+        elif known[number] and header is None:
+            # Below a row just as wide, this may be the second row of a table that has no header.
+            is_second = number > 0 and widths[number - 1] == widths[number] > 1
+            if not is_second or any(column_name(cell) in _NAMES_OF_A_CLIP for cell in cells):
+                header = number
+        elif known[number] and header is not None:
+            is_wider = widths[number] > widths[header]
+            is_apart = not filled[number - 1] and any(filled[number + 1 : number + 2])
+            signs = is_wider + (known[number] > known[header]) + is_apart
+            if signs >= 2 or (is_wider and len(filled[header]) == 1):
+                header = number
+    return header
 
 
 def _swallows_rows(cells: list[str], delimiter: str, columns: int) -> bool:

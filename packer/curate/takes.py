@@ -116,6 +116,8 @@ def manifest_rows(corpus: Corpus, takes: list[Take], confirmed: set[str], folder
             if clip.audio and not clip.audio.member:
                 row["audio"] = os.path.relpath(clip.audio.path, home)
             facts = added | {name: getattr(clip, name) for name in _FACTS}
+            if clip.audio and clip.audio.member and not clip.sha256:  # a TAR's member is found only by hash
+                facts["sha256"] = clip.audio.sha256()
             facts["scenario"] = None if clip.scenario == clip.sha256 else clip.scenario
             facts = {name: value for name, value in facts.items() if value is not None}
             facts |= {"directed": take.delivery, "delivery": take.delivery if take.id in confirmed else None}

@@ -46,7 +46,7 @@ _SPELLINGS = {
 } | {"genu": "genuineness"}
 # Lower case is accepted only inside a `scores` object: a column called `temp` or `full` is rarely a score.
 SCORE_KEYS = {spelling.lower(): name for spelling, name in _SPELLINGS.items()} | _SPELLINGS
-_GROUPS = ("dims", "emo")
+SCORE_GROUPS = ("dims", "emo")
 
 
 def score_name(name: str) -> str | None:
@@ -67,7 +67,7 @@ def canonical_scores(raw: Mapping[str, object]) -> Scores:
             number = value if type(value) is float and math.isfinite(value) else score_value(key, value)
             if number is not None:
                 scores[name] = number
-        elif key in _GROUPS and isinstance(value, Mapping):
+        elif key in SCORE_GROUPS and isinstance(value, Mapping):
             scores |= canonical_scores(value)
     return scores
 

@@ -8,15 +8,15 @@ import pytest
 from packer.core import limits
 from packer.core.errors import DataError
 from packer.core.records import Event, Word
-from packer.sources import Input, open_corpus, read_records
 from tests.corpora import wav_bytes, write_jsonl
+from tests.corpus.reading import read, rejections
 
 CLEAN = 'audio,language,duration,caption\nwav/Tür.wav,de,0.5,"Leise, müde."\nwav/b.wav,en,0.75,Calm.\n'
 ROWS = [
     {"audio": "wav/Tür.wav", "language": "de", "duration": 0.5, "caption": "Leise, müde."},
     {"audio": "wav/b.wav", "language": "en", "duration": 0.75, "caption": "Calm."},
 ]
-EXPECTED = [("wav/Tür", "de", (0.5,), "Leise, müde."), ("wav/b", "en", (0.75,), "Calm.")]
+EXPECTED = [("wav/Tür", "de", 0.5, "Leise, müde."), ("wav/b", "en", 0.75, "Calm.")]
 LINES = "".join(json.dumps(row) + "\n" for row in ROWS)
 
 SAVED = {
@@ -44,18 +44,14 @@ def folder(tmp_path):
     return tmp_path
 
 
-def read(path, **options):
-    with open_corpus(Input(path, **options)) as corpus:
-        assert corpus.rejections == corpus.duplicate_ids == []
-        return [(clip, corpus.notes(clip)) for clip in corpus.clips]
-
-
 def summary(path):
-    return [(clip.id, clip.language, clip.durations_s, notes.caption) for clip, notes in read(path)]
+    return [
+        (clip.id, clip.language, cells["duration_s"], notes.caption) for clip, notes, _, cells in read(path)
+    ]
 
 
 def one_record(folder, **cells):
-    (record,) = read_records(write_jsonl(folder / "one.jsonl", [cells]))
+    (record,) = read(write_jsonl(folder / "one.jsonl", [cells]), with_audio=False)
     return record
 
 
@@ -79,14 +75,14 @@ def test_a_file_name_in_the_other_unicode_form_is_found(folder):
 def test_ids_stay_text(folder):
     ids = ["007", "NA", "take.1", "take_1", "x" * 300, "1e5", "null", "=A1"]
     (folder / "m.csv").write_text("id,audio\n" + "".join(f"{clip_id},wav/b.wav\n" for clip_id in ids))
-    assert [clip.id for clip, _ in read(folder / "m.csv")] == ids
+    assert [clip.id for clip, *_ in read(folder / "m.csv")] == ids
 
 
 def test_an_absolute_path_leaves_no_trace(folder):
     (folder / "lists").mkdir()
     write_jsonl(folder / "lists/m.jsonl", [{"audio_filepath": str(folder / "wav/b.wav"), "mine": 1}])
-    with open_corpus(Input(folder / "lists/m.jsonl")) as corpus:
-        assert (corpus.clips[0].id, corpus.columns(corpus.clips[0])) == ("wav/b", {"mine": 1})
+    ((clip, _, record, _),) = read(folder / "lists/m.jsonl")
+    assert (clip.id, record) == ("wav/b", {"mine": 1})
 
 
 def test_ljspeech(folder):
@@ -94,7 +90,7 @@ def test_ljspeech(folder):
     (folder / "metadata.csv").write_text(
         'b|"Text, audio, id" in 1455|"Text, audio, id" in fourteen fifty-five\n'
     )
-    ((clip, notes),) = read(folder)
+    ((clip, notes, *_),) = read(folder)
     assert (clip.id, notes.transcript) == ("b", '"Text, audio, id" in fourteen fifty-five')
 
 
@@ -104,7 +100,7 @@ def test_audiofolder_with_split_folders(folder, name, split, inside):
     (folder / "wav").rename(folder / name)
     home, path = (folder / name, "b.wav") if inside else (folder, f"{name}/b.wav")
     (home / "metadata.csv").write_text(f"file_name,transcription\n{path},Hello.\n")
-    ((clip, notes),) = read(folder)
+    ((clip, notes, *_),) = read(folder)
     assert (clip.id, clip.split, notes.transcript) == (f"{name}/b", split, "Hello.")
 
 
@@ -118,6 +114,8 @@ def test_audiofolder_with_split_folders(folder, name, split, inside):
         (b'audio\ttext\na.wav\t"I go.\nb.wav\tNo.\nc.wav\tI stay."\n', "runs on through the next rows"),
         (b"audio,caption,caption\na.wav,x,y\n", "twice"),
         (b"a.wav,hello\n", "no header"),
+        (b"a.wav,hello\nb.wav,text\nc.wav,there\n", "no header"),
+        (b"a,hello\nb,text\nc,there\n", "no header"),
         (b"audio,caption\n", "no recordings"),
     ],
 )
@@ -150,7 +148,7 @@ def test_word_lists_of_other_tools_inline_as_text_or_in_a_file(folder, words):
     (folder / "words.json").write_text(json.dumps(words))
     for cell in (words, json.dumps(words), "words.json"):
         assert one_record(folder, words=cell).notes.words == (Word("Hi", 0, 0.4), Word("there.", 0.4, 1))
-    assert one_record(folder, words="words.json").columns() == {"words": words}
+    assert one_record(folder, words="words.json").record == {"words": words}
 
 
 def test_scores_in_an_object_and_as_columns(folder):
@@ -185,17 +183,67 @@ def test_events_are_selected_from_proposals(folder):
         ({"sha256": "abc"}, "64 hexadecimal"),
         ({"split": "holdout"}, "unknown split"),
         ({"caption": ["a"]}, "must be text"),
-        ({"audio": "a.wav", "offset": "2,5"}, "offset"),
+        ({"start": 2, "end": 1}, "has no length"),
+        ({"start": -1}, "before zero"),
+        ({"start": 1, "offset": "2,5"}, "give only one"),
+        ({"end": "late"}, "must be a number"),
         ({"id": "x" * 5000}, "over the limit"),
-        ({"extra": json.loads("[" * 65 + "]" * 65)}, "nested deeper"),
     ],
 )
 def test_a_bad_cell_faults_its_record(folder, cells, fault):
-    assert fault in one_record(folder, **cells).head.fault
+    (rejection,) = rejections(write_jsonl(folder / "one.jsonl", [cells]), with_audio=False)
+    assert fault in rejection.reason
+
+
+@pytest.mark.parametrize("column", ["extra", "words", "scores", "measurements", "audio"])
+@pytest.mark.parametrize("brackets", [("[", "]"), ('{"a":', "}")])
+def test_endless_nesting_faults_its_record(folder, column, brackets):
+    (folder / "m.jsonl").write_text(
+        f'{{"{column}": {brackets[0] * 100_000}1{brackets[1] * 100_000}}}\n{LINES}'
+    )
+    (rejection,) = rejections(folder / "m.jsonl")
+    assert "nested too deeply" in rejection.reason
+
+
+@pytest.mark.parametrize(
+    ("cells", "bounds"),
+    [
+        ({"start": 1, "end": 2.5}, (1, 2.5)),
+        ({"offset": "1,1", "duration": "2.2 s"}, (1.1, 3.3)),
+        ({"start": "1:15.5"}, (75.5, None)),
+        ({"end": 2}, (0, 2)),
+        ({"offset": 0}, (None, None)),
+        ({"duration": 2}, (None, None)),
+    ],
+)
+def test_a_span_may_be_given_in_several_ways(folder, cells, bounds):
+    assert one_record(folder, **cells).clip.bounds == bounds
+
+
+@pytest.mark.parametrize("title", ["", "Takes\n", "Audio, 2026\n\n"])
+@pytest.mark.parametrize(
+    ("header", "rows"),
+    [
+        ("audio,note,mood", ["wav/b.wav,text,Anger", "wav/Tür.wav,caption,voice"]),
+        ("path,note,mood", ["wav/b.wav,id,audio", "wav/Tür.wav,caption,voice"]),
+        ("id,note,mood", ["a,text,Anger", "b,id,voice"]),
+        ("note,mood,Anger", ["text,id,1", "caption,voice,2"]),
+        ("Anger,,note", ["1,audio,text", "2,id,voice"]),
+        ("voice,note,mood", ["anna,text,file", "ben,id,audio"]),
+    ],
+)
+def test_a_data_row_is_never_taken_for_the_header(folder, title, header, rows):
+    (folder / "m.csv").write_text(title + "\n".join([header, *rows]))
+    names = [name or "column 2" for name in header.split(",")]
+    expected = [dict(zip(names, row.split(","), strict=True)) for row in rows]
+    assert [found.record for found in read(folder / "m.csv", with_audio=False)] == [
+        {name: cell for name, cell in row.items() if name not in ("audio", "path")} for row in expected
+    ]
 
 
 def test_brackets_and_quotes_inside_text_are_not_nesting(folder):
-    assert one_record(folder, caption='\\" [{' * 200, extra=[[1]] * 200).head.fault is None
+    caption = '\\" [{' * 200
+    assert one_record(folder, caption=caption, extra=[[1]] * 200).notes.caption == caption
 
 
 def test_an_endless_line_is_refused(folder):
@@ -206,7 +254,7 @@ def test_an_endless_line_is_refused(folder):
 
 
 def test_spaces_do_not_divide_a_scenario(folder):
-    assert one_record(folder, scenario="act\u00a01  b").head.scenario == "act 1 b"
+    assert one_record(folder, scenario="act\u00a01  b").clip.scenario == "act 1 b"
 
 
 def test_a_misspelt_column_is_pointed_out(folder, capsys):
@@ -232,16 +280,16 @@ def test_a_numeral_that_whisperx_left_untimed_gets_the_gap(folder):
 def test_a_row_that_names_a_file_is_never_taken_for_laions_and_keeps_no_path(folder):
     kept = {"audio_sha256": "0" * 64, "dur": 1.0, "split": "test", "voice_caption": "x"}
     record = one_record(folder, audio="a.wav", path="/home/me/a.wav", **kept)
-    assert (record.head.split, record.columns()) == ("test", kept)
+    assert (record.clip.split, record.record) == ("test", kept)
 
 
 def test_a_broken_row_is_named_by_its_content_not_its_place(folder):
-    def rejections(text):
+    def rejected(text):
         (folder / "m.jsonl").write_text(text)
-        with open_corpus(Input(folder / "m.jsonl")) as corpus:
-            return corpus.rejections
+        return rejections(folder / "m.jsonl")
 
-    assert rejections("{oops}\n" + LINES) == rejections(LINES + "{oops}\n{oops}\n") != []
+    first, second = rejected(LINES + "{oops}\n{oops}\n")
+    assert rejected("{oops}\n" + LINES) == [first] and second.id != first.id
 
 
 def test_a_caption_may_have_line_breaks(folder):
