@@ -89,12 +89,15 @@ def publish(
     release: ReleaseArgument = None,
     public: Annotated[bool, Option("--public", help="Let anyone read it. Default: private.")] = False,
     dry_run: Annotated[bool, Option("--dry-run", help="Verify, and list what would change.")] = False,
+    replace: Annotated[
+        bool, Option("--replace", help="Even if the repository loses clips, or edits to its card.")
+    ] = False,
     config: ConfigOption = None,
 ) -> None:
     """Verify a release, then upload it to the Hugging Face Hub."""
     from packer.export.hub import publish
 
-    plan = publish(release_path(release, config), repo, public=public, dry_run=dry_run)
+    plan = publish(release_path(release, config), repo, public=public, dry_run=dry_run, replace=replace)
     where = f"{plan.url} ({'public' if public else 'private'})"
     if not plan.uploads and not plan.removals:
         print(printable(f"{where} already holds this release."))

@@ -7,10 +7,11 @@ the first did not.
 
 import os
 import re
+import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from huggingface_hub import CommitOperationAdd, CommitOperationDelete, HfApi, RepoFile
 from huggingface_hub.errors import HFValidationError, LocalTokenNotFoundError, RepositoryNotFoundError
@@ -19,15 +20,18 @@ from huggingface_hub.utils.sha import git_hash
 
 from packer.audit import verify
 from packer.core.errors import DataError, PackerError, UsageError
-from packer.core.files import file_stamp, sha256_file
+from packer.core.files import atomic_write, file_stamp, sha256_file
 from packer.core.package import ASSETS
 from packer.core.processes import batched
 from packer.core.progress import note, progress
 from packer.release import format as fmt
-from packer.release.reader import read_manifest
+from packer.release.losses import check_clips_survive, check_edits_survive
+from packer.release.prose import Edits, card_bytes, edits_in, read_card, with_edits
+from packer.release.reader import Release, read_manifest
 
 _SHOWN_FAULTS = 10
 _FILES_AT_ONCE, _BYTES_AT_ONCE = 32, 2 << 30  # an interruption loses at most one such group
+_OUR_COMMIT = re.compile(r"Publish [0-9,]+ clips")
 _IGNORE_NOTHING = "#"  # as .gitignore: the repository's own could drop shards from the commit
 
 
@@ -48,7 +52,14 @@ class _Remote(NamedTuple):
     files: dict[str, RepoFile]
 
 
-def publish(path: str | os.PathLike[str], repo: str, *, public: bool = False, dry_run: bool = False) -> Plan:
+def publish(
+    path: str | os.PathLike[str],
+    repo: str,
+    *,
+    public: bool = False,
+    dry_run: bool = False,
+    replace: bool = False,
+) -> Plan:
     """The token and the endpoint are those of `huggingface_hub`: `hf auth login`, HF_TOKEN, HF_ENDPOINT."""
     folder, api = Path(path), HfApi(library_name="packer")
     try:
@@ -73,6 +84,9 @@ def publish(path: str | os.PathLike[str], repo: str, *, public: bool = False, dr
     plan = _plan(folder, manifest, remote.files if remote else {}, f"{api.endpoint}/datasets/{repo}")
     if remote:
         _check_remote(remote, repo, public, plan)
+        if not replace:
+            _keep_remote_work(api, repo, remote, folder, plan, dry_run)
+            plan = _plan(folder, manifest, remote.files, plan.url)  # the card may have gained text
     if dry_run or not (plan.uploads or plan.removals):
         return plan
 
@@ -148,6 +162,57 @@ def _check_remote(remote: _Remote, repo: str, public: bool, plan: Plan) -> None:
             f"{repo} does not hold a release, and publishing would replace its {touched[0]}. "
             "Name a new repository."
         )
+
+
+def _keep_remote_work(
+    api: HfApi, repo: str, remote: _Remote, folder: Path, plan: Plan, dry_run: bool
+) -> None:
+    """Refuses to lose the repository's clips, or edits to its card."""
+    if not (changing := plan.uploads.keys() & remote.files.keys() & {fmt.INDEX, fmt.CARD}):
+        return
+    where: dict[str, Any] = {"repo_type": "dataset", "revision": remote.commit}
+    with tempfile.TemporaryDirectory(prefix="packer-") as scratch:
+        with _hub_errors(repo), disable_progress_bars():
+            for name in changing | (remote.files.keys() & {fmt.MANIFEST}):
+                api.hf_hub_download(repo, name, local_dir=scratch, **where)
+        earlier = read_manifest(Path(scratch)) if fmt.MANIFEST in remote.files else None
+        if earlier and not earlier.pilot and fmt.INDEX in changing:
+            release = Release(folder)
+            audio = release.index(["audio_sha256"])[0]
+            listed = (rejection.id for rejection in release.rejections if rejection.check != "input")
+            check_clips_survive(repo, Path(scratch, fmt.INDEX), audio, listed, release.manifest.pilot)
+        published = edits_in(read_card(Path(scratch, fmt.CARD)))
+    if not published:
+        return
+
+    with _hub_errors(repo):
+        commit = api.get_paths_info(repo, fmt.CARD, expand=True, **where)[0].last_commit
+    if commit and _OUR_COMMIT.fullmatch(commit.title):  # so nobody has edited the card on the Hub
+        local = edits_in(read_card(folder / fmt.CARD))
+        if all(now or not before for now, before in zip(local, published, strict=True)):
+            return  # the owner has revised each kind of edit that they published
+        if earlier and earlier.format_version == 1:  # whose cards cannot show whether they were edited
+            kept_at = f"{plan.url}/blob/{remote.commit}/{fmt.CARD}"
+            note(f"Note: If you wrote in the earlier card, that text stays at {kept_at}.")
+            return
+    _take_edits(published, repo, folder / fmt.CARD, dry_run)
+
+
+def _take_edits(published: Edits, repo: str, path: Path, dry_run: bool) -> None:
+    """Copies the owner's text from the repository's card into the local one, unless the two disagree."""
+    check_edits_survive(f"The card of {repo}", published)
+    card = read_card(path)
+    merged = with_edits(card, published._replace(text=edits_in(card).text or published.text))
+    kept = edits_in(merged)
+    if published.text not in kept.text or not published.fields.items() <= kept.fields.items():
+        raise UsageError(
+            f"The card of {repo} was edited on the Hub, and {path} has other text in that place. Nothing was "
+            "changed. Copy what you want to keep into that file, and pass --replace."
+        )
+    if merged != card and not dry_run:
+        with atomic_write(path) as file:
+            file.write(card_bytes(merged))
+        note(f"Note: Your text in the card of {repo} was copied into {path}.")
 
 
 def _send(api: HfApi, repo: str, folder: Path, sizes: dict[str, int]) -> list[CommitOperationAdd]:

@@ -26,6 +26,7 @@ from packer.release.index import (
     totals_of,
     value_counts,
 )
+from packer.release.prose import OPENING, sealed
 
 _CONFIGS: dict[str, fmt.ShardKind] = {"default": "data", "sidecars": "sidecars"}
 _COVERAGE_ROWS = 40  # in each of the card's tables
@@ -195,8 +196,9 @@ def _render_card(
         flags=flag_counts(index),
         checks=check_counts(rejections),
         meanings=fmt.MEANINGS,
+        place_for_own_text=OPENING,
     )
-    return f"---\n{yaml.safe_dump(header, sort_keys=False, width=1000)}---\n\n{prose}"
+    return sealed(f"---\n{yaml.safe_dump(header, sort_keys=False, width=1000)}---\n\n{prose}")
 
 
 def _as_text(value: object) -> str:

@@ -13,10 +13,11 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from packer.core.errors import UsageError
-from packer.core.files import sync
+from packer.core.files import atomic_write, sync
 from packer.core.package import ASSETS
 from packer.core.progress import note
 from packer.release import format as fmt
+from packer.release.prose import card_bytes, edits_in, read_card, with_edits
 
 _OUR_FILES = (fmt.CARD, fmt.MANIFEST, fmt.LOCK, fmt.INDEX, fmt.REJECTED, fmt.RUN)
 _OUR_FOLDERS = re.compile(rf"{fmt.LICENSES}|(data|sidecars)(/(train|validation|test))?")
@@ -56,6 +57,7 @@ def replacing(folder: Path) -> Iterator[Path]:
         staged.mkdir()
         try:
             yield staged
+            _carry_edits(folder / fmt.CARD, staged / fmt.CARD)
             for parent, _, _ in os.walk(staged):
                 sync(Path(parent))
             if folder.exists():
@@ -73,6 +75,12 @@ def recover(folder: Path) -> None:
     if folder.name and _sibling(folder, "previous").exists():
         with suppress(OSError), _locked(folder, wait=not folder.exists()):
             _settle(folder)
+
+
+def _carry_edits(earlier: Path, card: Path) -> None:
+    if edits := edits_in(read_card(earlier)):
+        with atomic_write(card) as file:
+            file.write(card_bytes(with_edits(read_card(card), edits)))
 
 
 def _sibling(folder: Path, role: str) -> Path:

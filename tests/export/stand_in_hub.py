@@ -18,6 +18,7 @@ OWNER = "lab"
 class Repository:
     private: bool
     commits: list[dict[str, bytes]] = field(default_factory=lambda: [{".gitattributes": b"*.tar filter=lfs"}])
+    card_commit: str = "Edited on the website"  # the title of the last commit that changed README.md
 
     @property
     def files(self):
@@ -67,6 +68,13 @@ class Hub(ThreadingHTTPServer):
                 entries[-1] |= {"oid": git_hash(str(pointer).encode()), "lfs": pointer}
         return 200, entries
 
+    def paths_info(self, _, repository):
+        commit = {"id": repository.head, "title": repository.card_commit, "date": "2026-01-01T00:00:00.000Z"}
+        return 200, [{"type": "file", "path": "README.md", "size": 0, "oid": "0" * 40, "lastCommit": commit}]
+
+    def download(self, _, repository, path):
+        return 200, repository.files[path]
+
     def preupload(self, body, repository):
         asked = json.loads(body)
         ignores_tars = "*.tar" in (asked.get("gitIgnore") or repository.files.get(".gitignore", b"").decode())
@@ -96,12 +104,16 @@ class Hub(ThreadingHTTPServer):
             kind, value = line["key"], line["value"]
             if kind == "header" and value.get("parentCommit", repository.head) != repository.head:
                 return 412, {"error": "A commit has happened since"}
+            if kind == "header":
+                title = value["summary"]
             if kind == "file":
                 files[value["path"]] = base64.b64decode(value["content"])
             elif kind == "lfsFile":
                 files[value["path"]] = self.objects[value["oid"]]
             elif kind == "deletedFile":
                 del files[value["path"]]
+        if files.get("README.md") != repository.files.get("README.md"):
+            repository.card_commit = title
         repository.commits.append(files)
         return 200, {
             "commitUrl": f"{self.url}/datasets/a/b/commit/{repository.head}",
@@ -116,6 +128,8 @@ _ROUTES = {
     "POST /api/repos/create": Hub.create,
     f"GET /api/datasets/{_NAME}": Hub.info,
     f"GET /api/datasets/{_NAME}/tree/main": Hub.tree,
+    f"POST /api/datasets/{_NAME}/paths-info/[0-9a-f]+": Hub.paths_info,
+    f"(?:GET|HEAD) /datasets/{_NAME}/resolve/[0-9a-f]+/(.+)": Hub.download,
     f"POST /api/datasets/{_NAME}/preupload/main": Hub.preupload,
     f"POST /api/datasets/{_NAME}/commit/main": Hub.commit,
     f"POST /datasets/{_NAME}.git/info/lfs/objects/batch": Hub.batch,
@@ -134,10 +148,16 @@ class _Handler(BaseHTTPRequestHandler):
         self.send_response(status)
         if content is None:
             self.send_header("X-Error-Code", "RepoNotFound")
+        if isinstance(content, bytes):
+            self.send_header("X-Repo-Commit", self.path.split("/")[5])
+            self.send_header("ETag", git_hash(content))
+        else:
+            content = json.dumps(content or {}).encode()
+        self.send_header("Content-Length", str(len(content)))
         self.end_headers()
-        self.wfile.write(json.dumps(content or {}).encode())
+        self.wfile.write(b"" if self.command == "HEAD" else content)
 
-    do_GET = do_POST = do_PUT = answer
+    do_GET = do_HEAD = do_POST = do_PUT = answer
 
     def _route(self, request, body):
         for pattern, route in _ROUTES.items():
@@ -145,8 +165,10 @@ class _Handler(BaseHTTPRequestHandler):
                 self.server.requests.append(route.__name__)
                 if route is not Hub.store and self.headers.get("Authorization") != f"Bearer {TOKEN}":
                     return 401, {"error": "Invalid username or password."}
-                repositories = [self.server.repositories.get(name) for name in found.groups()]
-                return (404, None) if None in repositories else route(self.server, body, *repositories)
+                repositories = [self.server.repositories.get(name) for name in found.groups()[:1]]
+                if None in repositories:
+                    return 404, None
+                return route(self.server, body, *repositories, *found.groups()[1:])
         return 400, {"error": f"the stand-in has no {request}"}
 
     def log_message(self, *_):

@@ -4,11 +4,13 @@ import shutil
 from itertools import count
 from threading import Thread
 
+import httpx2
 import pytest
 from huggingface_hub import constants
 
 from packer import DataError, UsageError
 from packer.export.hub import HubError, publish
+from packer.release.prose import OPENING
 from tests.corpora import make_rows, write_jsonl
 from tests.export.stand_in_hub import TOKEN, Hub, Repository
 from tests.support import run_packer
@@ -34,6 +36,15 @@ def hub(monkeypatch, tmp_path, runner):
             monkeypatch.setenv(name, str(value))
             monkeypatch.setattr(constants, name, value)
         monkeypatch.setattr(constants, "ENDPOINT", server.url)
+        downloads = server.url + "/{repo_id}/resolve/{revision}/{filename}"
+        monkeypatch.setattr(constants, "HUGGINGFACE_CO_URL_TEMPLATE", downloads)
+        send = httpx2.Client.send
+
+        def send_to_the_stand_in(client, request, **options):
+            assert str(request.url).startswith(f"{server.url}/"), request.url
+            return send(client, request, **options)
+
+        monkeypatch.setattr(httpx2.Client, "send", send_to_the_stand_in)
         yield server
         server.shutdown()
 
@@ -42,9 +53,9 @@ def hub(monkeypatch, tmp_path, runner):
 def rebuild(build, tmp_path):
     rows = make_rows(tmp_path, 8)
 
-    def run(shards=4, caption="A voice."):
+    def run(shards=4, caption="A voice.", rows=rows, **settings):
         rows[0]["caption"] = caption
-        return build(write_jsonl(tmp_path / "m.jsonl", rows), shards=shards, ratios="1,0,0").path
+        return build(write_jsonl(tmp_path / "m.jsonl", rows), shards=shards, ratios="1,0,0", **settings).path
 
     return run
 
@@ -107,7 +118,7 @@ def test_a_dry_run_only_reads(hub, rebuild):
     hub.requests.clear()
     printed = run_packer("publish", rebuild(shards=3), "--repo", REPO, "--dry-run").stdout
     assert ["remove", "data/train/train-00003.tar", "-"] in map(str.split, printed.splitlines())
-    assert hub.requests == ["info", "tree"]
+    assert set(hub.requests) == {"info", "tree", "download"}
 
 
 def test_a_faulty_release_never_reaches_the_hub(hub, rebuild):
@@ -156,3 +167,57 @@ def test_a_wrong_token_or_name(hub, rebuild, monkeypatch, capsys):
         publish(folder, REPO)
     assert publish(folder, "voices", dry_run=True).uploads and "hf auth login" in capsys.readouterr().err
     assert not hub.repositories
+
+
+def test_a_pilot_or_other_recordings_replace_nothing_unasked(hub, rebuild, tmp_path):
+    publish(rebuild(), REPO)
+    repository, rows = hub.repositories[REPO], make_rows(tmp_path, 12)
+    pilot, other = rebuild(limit=7, out=tmp_path / "pilot"), rebuild(rows=rows[5:], out=tmp_path / "other")
+    for folder, message in (
+        (pilot, "8 clips, and this pilot lacks 1 "),
+        (other, "lacks 5 of them.*'clip-0'"),
+    ):
+        with pytest.raises(UsageError, match=message):
+            publish(folder, REPO)
+    assert len(repository.commits) == 2
+
+    publish(rebuild(rows=rows[1:]), REPO)  # one row less and four more is an ordinary update
+    run_packer("publish", pilot, "--repo", REPO, "--replace")
+    publish(other, REPO)  # a pilot is nobody's work
+    assert files_in(other).items() <= repository.files.items()
+
+
+def edit_on_the_hub(repository, old, new):
+    card = repository.files["README.md"].replace(old.encode(), new.encode(), 1)
+    repository.commits.append(repository.files | {"README.md": card})
+    repository.card_commit = "Update README.md"
+
+
+def test_text_written_on_the_hub_is_kept_and_can_be_revised(hub, rebuild):
+    publish(folder := rebuild(), REPO)
+    repository, card = hub.repositories[REPO], folder / "README.md"
+    edit_on_the_hub(repository, OPENING, f"{OPENING}\nRecorded in Köln.")
+    edit_on_the_hub(repository, "configs:", "extra_gated_prompt: Ask first\nconfigs:")
+    publish(rebuild(shards=2), REPO, dry_run=True)
+    assert "Köln" not in card.read_text()
+    publish(folder, REPO)
+    assert repository.files["README.md"] == card.read_bytes()
+    assert "Recorded in Köln." in card.read_text() and "extra_gated_prompt: Ask first" in card.read_text()
+
+    card.write_text(card.read_text().replace("Köln", "Bonn"))
+    publish(folder, REPO)
+    assert b"Bonn" in repository.files["README.md"]
+    edit_on_the_hub(repository, "Bonn", "Bonn and Trier")
+    with pytest.raises(UsageError, match="was edited on the Hub"):
+        publish(folder, REPO)
+
+
+def test_other_edits_on_the_hub_stop_it(hub, rebuild):
+    publish(folder := rebuild(), REPO)
+    edit_on_the_hub(hub.repositories[REPO], "## Limits\n", "## Limits\n\nOnly adults were recorded.\n")
+    hub.repositories["lab/other"] = Repository(True, [{"README.md": b"# Our plans"}])
+    for repo, message in ((REPO, "would lose: in the section 'Limits'"), ("lab/other", "in its text")):
+        with pytest.raises(UsageError, match=message):
+            publish(folder, repo)
+        publish(folder, repo, replace=True)
+        assert hub.repositories[repo].files["README.md"] == (folder / "README.md").read_bytes()
