@@ -1,7 +1,8 @@
 """`packer export`, `decode` and `publish`."""
 
+import sys
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import TYPE_CHECKING, Annotated, Literal
 
 from typer import Option
 
@@ -16,51 +17,119 @@ from packer.cli.options import (
 )
 from packer.cli.tables import print_table, printable
 
-_MOSS = "moss-jsonl only"
+if TYPE_CHECKING:
+    from packer.export import Exported
+
+_AUDIO, _MOSS = "Audio", "MOSS's trainers and moss-jsonl"
+_SHOWN_VOICES = 12
 
 
 def export(
-    format: Annotated[
-        Literal["moss-jsonl", "humanness"], Option(help="For MOSS-TTS's trainer, or for LAION's loader.")
-    ],
     out: Annotated[
         Path, Option(metavar="PATH", help="A folder. moss-jsonl also takes a .jsonl file, for train.")
     ],
     release: ReleaseArgument = None,
+    trainer: Annotated[
+        str | None,
+        Option(
+            "--for",
+            metavar="TRAINER",
+            help="moss-local, moss-delay, moss-nano, qwen3-tts, csm, orpheus or piper.",
+        ),
+    ] = None,
+    format: Annotated[
+        Literal["moss-jsonl", "humanness", "audiofolder", "parquet", "ljspeech"] | None,
+        Option(
+            metavar="NAME", help="In place of --for: audiofolder, parquet, ljspeech, moss-jsonl or humanness."
+        ),
+    ] = None,
     split: Annotated[Literal["all", "train", "validation", "test"], Option(help="What to export.")] = "all",
     where: WhereOption = None,
+    sources: Annotated[
+        Path | None,
+        Option(metavar="INPUT", help="The build's input, which has the audio.", rich_help_panel=_AUDIO),
+    ] = None,
+    audio: Annotated[
+        Path | None,
+        Option(metavar="PATH", help="Where the audio of --sources is, as for build.", rich_help_panel=_AUDIO),
+    ] = None,
+    rate: Annotated[
+        int | None,
+        Option(metavar="HZ", help="Default: the trainer's, or else the codec's.", rich_help_panel=_AUDIO),
+    ] = None,
     dialect: Annotated[
-        Literal["general-script", "square-durations", "caption-transcript"],
+        Literal["general-script", "square-durations", "caption-transcript"] | None,
         Option(
             metavar="NAME",
-            help="The instruction's wording: general-script, square-durations or caption-transcript.",
+            help="The instruction's wording: general-script (default), square-durations or "
+            "caption-transcript. With --for there is an instruction only if you name one.",
             rich_help_panel=_MOSS,
         ),
-    ] = "general-script",
+    ] = None,
     text: Annotated[
-        Literal["script", "words"], Option(help="What the Text field holds.", rich_help_panel=_MOSS)
-    ] = "script",
+        Literal["script", "words"] | None,
+        Option(help="The Text field beside an instruction. Default: script.", rich_help_panel=_MOSS),
+    ] = None,
     reference_share: Annotated[
         float, Option(metavar="0..1", help="Share of clips given their reference.", rich_help_panel=_MOSS)
     ] = 0.0,
     seed: Annotated[int, Option(metavar="N", help="Decides which those are.", rich_help_panel=_MOSS)] = 0,
+    ranks: Annotated[
+        int | None,
+        Option(metavar="N", help="Deal train into a file for each process.", rich_help_panel=_MOSS),
+    ] = None,
     config: ConfigOption = None,
 ) -> None:
-    """Write a release in the form that another trainer reads."""
-    from packer.core.progress import note
+    """Write a release in the form that a trainer reads."""
+    from packer.core.errors import UsageError
+    from packer.corpus import Input
     from packer.corpus.selection import select
     from packer.export import export
+    from packer.pipeline.settings import load_settings
     from packer.release import open_release
     from packer.training import PromptStyle
 
-    style = PromptStyle(dialect, text, reference_share, seed)
-    result = export(select(open_release(release_path(release, config)), where), format, out, split, style)
-    for message in result.notes:
-        note(f"Note: {message}")
-    counts = ", ".join(f"{name} {clips:,}" for name, clips in result.clips.items())
-    print(
-        printable(f"Exported {sum(result.clips.values()):,} clips to {out}{'/' * out.is_dir()} ({counts}).")
+    if audio and not sources:
+        raise UsageError("--audio says where the audio of --sources is. For a folder alone, use --sources.")
+    if trainer and text and not dialect:
+        raise UsageError("With --for, --text applies only beside an instruction. Name its --dialect too.")
+    settings = load_settings(config, audio=audio)
+    exported = export(
+        select(open_release(release or settings.out), where),
+        format,
+        out,
+        split,
+        PromptStyle(dialect or "general-script", text or "script", reference_share, seed),
+        trainer=trainer,
+        with_instruction=bool(trainer and dialect),
+        sources=Input(sources, settings.audio) if sources else None,
+        sample_rate=rate,
+        ranks=ranks,
     )
+    _print_export(exported, out)
+
+
+def _print_export(exported: "Exported", out: Path) -> None:
+    from packer.core.output import counted
+    from packer.core.progress import note
+
+    counts = ", ".join(f"{name} {clips:,}" for name, clips in exported.clips.items())
+    total = counted(sum(exported.clips.values()), "clip")
+    print(printable(f"Exported {total} to {out}{'/' * out.is_dir()} ({counts}).\n"))
+    labelled = any(voice != label for voice, label in exported.speakers.items())
+    shown, others = exported.voices[:_SHOWN_VOICES], exported.voices[_SHOWN_VOICES:]
+    rows = [(v.value, sum(v.clips.values()), v.hours, exported.speakers.get(v.value)) for v in shown]
+    if others:
+        clips = sum(sum(voice.clips.values()) for voice in others)
+        rows.append((f"{len(others):,} more", clips, sum(voice.hours for voice in others), None))
+    columns = ("Voice", "Clips", "Hours", "Minutes", "Called")[: 4 + labelled]
+    cells = ((voice, clips, hours, 60 * hours, label) for voice, clips, hours, label in rows)
+    print_table("Voices", columns, (row[: len(columns)] for row in cells))
+    sys.stdout.flush()  # so that the notes follow the table in a log
+    for message in exported.notes:
+        note(printable(f"Note: {message}"))
+    if exported.next_step:
+        print(printable(f"Next, {exported.next_step}"))
 
 
 def decode(

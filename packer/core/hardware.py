@@ -1,6 +1,8 @@
 """Which devices, precision and cores a model runs on."""
 
 import platform
+from contextlib import suppress
+from pathlib import Path
 from typing import Literal
 
 from msgspec import Struct
@@ -25,6 +27,21 @@ def usable_cores() -> int:
     import loky
 
     return int(loky.cpu_count())
+
+
+def usable_memory_bytes() -> int:
+    """Free memory, but no more than the limit of this container or Slurm job."""
+    import psutil
+
+    limits = [int(psutil.virtual_memory().available)]
+    groups = Path("/proc/self/cgroup")
+    for line in groups.read_text().splitlines() if groups.exists() else ():
+        _, controllers, group = line.split(":", 2)
+        name = "memory.limit_in_bytes" if controllers else "memory.max"  # cgroups v1, or v2
+        for folder in (Path(group), *Path(group).parents):
+            with suppress(OSError, ValueError):  # there is no such file, or it says "max"
+                limits.append(int(Path(f"/sys/fs/cgroup/{controllers}{folder}", name).read_text()))
+    return min(limits)
 
 
 def devices(choice: DeviceChoice = "auto") -> list[str]:

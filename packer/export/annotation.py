@@ -10,7 +10,7 @@ from packer.release import Example
 from packer.release import format as fmt
 from packer.training.prompts import caption_of
 
-# The digest is defined over this spelling, floats included, which no faster encoder gives.
+# LAION's digest is taken over the standard library's JSON. Faster encoders print floats differently.
 _canonical = json.JSONEncoder(ensure_ascii=False, sort_keys=True, check_circular=False).encode
 
 

@@ -1,56 +1,105 @@
-"""What every export checks, and where it is written."""
+"""`packer export`: checks the options against each other and the release, and hands over to a format."""
 
 import os
-from collections.abc import Sequence
-from contextlib import ExitStack
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal, NamedTuple
+from typing import get_args
 
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from packer.core.arrays import rows_where, to_numpy
 from packer.core.errors import UsageError
-from packer.core.files import atomic_write
 from packer.core.output import check_parents, output_folder
-from packer.core.records import CodecSpec, Split
-from packer.export import humanness, moss
+from packer.core.records import Split
+from packer.corpus import Input
+from packer.export import humanness, moss, summary, tables
+from packer.export.originals import find_originals
+from packer.export.requirements import check_format, check_trainer, suits
+from packer.export.spelling import Spelling
+from packer.export.summary import Exported
+from packer.export.trainers import LOAD_DATASET, TRAINERS, Format, Trainer
 from packer.release import Release
+from packer.release.index import coverage_by
+from packer.release.subset import Subset
 from packer.training import PromptStyle
-from packer.training.prompts import check_choice
 
-Format = Literal["moss-jsonl", "humanness"]
+_AUDIO_FORMATS = {
+    "audiofolder": tables.write_audiofolder,
+    "parquet": tables.write_parquet,
+    "ljspeech": tables.write_ljspeech,
+    "qwen-jsonl": tables.write_qwen,
+}
+_RATES = range(8_000, 192_001)
+_SUMMARISED = ("id", "split", "voice", "language", "samples", "duration_s", "words", "record_size")
 
-_MOSS_V2 = ("moss", 48_000, 3840, 1024)  # family, sample rate, samples a frame, codes a codebook
-_LOCAL_MODEL_CODEBOOKS = 12  # of MOSS-TTS Local v1.5, which LAION tuned
 
+@dataclass(frozen=True)
+class _Request:
+    format: str
+    out: Path
+    trainer: Trainer | None
+    style: PromptStyle
+    with_instruction: bool
+    sources: Input | None
+    sample_rate: int | None
+    ranks: int | None
 
-class Exported(NamedTuple):
-    clips: dict[Split, int]
-    notes: list[str]  # what the user should know before training on it
+    @property
+    def names_a_file(self) -> bool:
+        return self.out.suffix.lower() == ".jsonl"
 
 
 def export(
     release: Release,
-    format: Format,
+    format: Format | None,
     out: str | os.PathLike[str],
     split: str = "all",
     style: PromptStyle = PromptStyle(),  # noqa: B008 (it is frozen)
+    *,
+    trainer: str | None = None,
+    with_instruction: bool = False,
+    sources: Input | None = None,
+    sample_rate: int | None = None,
+    ranks: int | None = None,
 ) -> Exported:
-    """`out` is a folder. For moss-jsonl it gets a file for each split, or may name the first such file."""
-    check_choice("--format", format, Format)
-    out = Path(out)
-    notes = _check_codec(release.manifest.codec, format)
-    clips = _clips_by_split(release, split)
-    if format == "humanness":
-        if out.suffix.lower() == ".jsonl":
-            raise UsageError(f"--out {out} names a file, but a humanness export is a folder.")
-        if style != PromptStyle():
-            raise UsageError(
-                "--dialect, --text, --reference-share and --seed are for moss-jsonl. "
-                "With humanness, LAION's packing code chooses the prompt."
-            )
-        with output_folder(out, "export --format humanness", [release.path]) as folder:
-            notes += humanness.write_tuning_release(folder, release, list(clips))
-    else:
-        notes += _export_moss(release, out, list(clips), style)
-    return Exported(clips, notes)
+    """Give a `format`, or a `trainer` from TRAINERS. `out` is a folder; moss-jsonl also takes a file.
+
+    A MOSS trainer gets text as its model spells it, unless `with_instruction` asks for packer's instruction.
+    """
+    chosen, preset = _format_and_trainer(format, trainer)
+    with_instruction = with_instruction or (chosen == "moss-jsonl" and not preset)
+    request = _Request(chosen, Path(out), preset, style, with_instruction, sources, sample_rate, ranks)
+    _check_options(request)
+    codec, notes = release.manifest.codec, []
+    if trainer:
+        check_trainer(release, trainer)
+    elif chosen in ("moss-jsonl", "humanness"):
+        notes += check_format(release, chosen)
+    if codec.name == "custom" and not sources:
+        notes.append(
+            f"These codes are from a custom checkpoint ({codec.sha256}); they suit only a model built on it."
+        )
+    _clips_by_split(release, split)
+    if (preset or chosen == "ljspeech") and not with_instruction:
+        release = _without_wordless(release, split, notes)
+    counts = _clips_by_split(release, split)
+    if ranks and ranks > counts.get("train", 0):
+        raise UsageError(f"--ranks is {ranks}, but {counts.get('train', 0):,} train clips are exported.")
+
+    rate = sample_rate or (preset and preset.sample_rate) or codec.sample_rate
+    speakers = summary.speaker_labels(release, numbered=bool(preset and preset.speaker == "number"))
+    labels = speakers if _has_labels(request, list(speakers)) else {}
+    notes += _write(request, release, list(counts), rate, labels)
+
+    clips = release.index([*_SUMMARISED, "reference_id"]).filter(pc.field("split").isin(list(counts)))
+    too_long = summary.too_long(clips, preset, style, with_instruction) if preset else []
+    if too_long and preset and preset.limit:
+        notes.append(summary.about_clips(too_long, f"{preset.limit.effect}, or leave them out with --where"))
+    template = _next_step_template(request, release)
+    step = template and summary.next_step(template, request.out, clips, speakers, rate, ranks)
+    return Exported(counts, notes, coverage_by("voice", clips, codec.sample_rate), labels, too_long, step)
 
 
 def check_out_file(release: Release, out: Path) -> None:
@@ -59,56 +108,135 @@ def check_out_file(release: Release, out: Path) -> None:
         raise UsageError(f"--out {out} is inside the release. Choose a place outside it.")
 
 
-def _export_moss(release: Release, out: Path, splits: Sequence[Split], style: PromptStyle) -> list[str]:
-    """Each split has a file of its own, because the trainer learns from every line that it is given."""
-
-    def write(paths: list[Path]) -> None:
-        with ExitStack() as files:  # none appears before all are whole
-            for split, path in zip(splits, paths, strict=True):
-                moss.write_jsonl(files.enter_context(atomic_write(path.resolve())), release, split, style)
-
-    if out.suffix.lower() != ".jsonl":
-        with output_folder(out, "export --format moss-jsonl", [release.path]) as folder:
-            write([folder / f"{split}.jsonl" for split in splits])
-        return [moss.TRAINER_NOTE]
-    check_out_file(release, out)
-    paths = [out, *(out.with_suffix(f".{split}{out.suffix}") for split in splits[1:])]
-    for path in paths:
-        if path.exists() and not (path.is_file() and (not path.stat().st_size or moss.is_export(path))):
-            raise UsageError(f"{path} exists and was not written by `packer export`. Name another --out.")
-    write(paths)
-    places = "; ".join(f"{split} in {path}" for split, path in zip(splits, paths, strict=True))
-    return [moss.TRAINER_NOTE, f"Splits are kept apart: {places}."] if paths[1:] else [moss.TRAINER_NOTE]
+def _format_and_trainer(format: str | None, name: str | None) -> tuple[str, Trainer | None]:
+    trainers, formats = ", ".join(TRAINERS), ", ".join(get_args(Format))
+    if name is None:
+        if format is None or format not in get_args(Format):
+            raise UsageError(f"Say what to write, with --for ({trainers}) or with --format ({formats}).")
+        return format, None
+    if name not in TRAINERS:
+        raise UsageError(f"--for is {name!r}; use one of {trainers}.")
+    if format not in (None, TRAINERS[name].format):
+        raise UsageError(f"--for {name} chooses the format itself. Leave --format out.")
+    return TRAINERS[name].format, TRAINERS[name]
 
 
-def _check_codec(codec: CodecSpec, format: Format) -> list[str]:
-    if (codec.family, codec.sample_rate, codec.frame_samples, codec.codebook_size) != _MOSS_V2:
+def _check_options(request: _Request) -> None:
+    trainer, format = request.trainer, request.format
+    target = trainer.title if trainer else format
+    takes_audio = format in _AUDIO_FORMATS
+    if takes_audio and not request.sources and (trainer or format != "parquet"):
         raise UsageError(
-            f"This release was made with the {codec.name} codec, but {format} is for models built on MOSS "
-            "Audio Tokenizer v2, to which its codes mean nothing. Build with --codec moss-v2, or train with "
-            "packer.Collator."
+            f"{target} needs audio, and a release holds only codes. Name the build's input with --sources."
         )
-    notes = []
-    if codec.codebooks != _LOCAL_MODEL_CODEBOOKS:
-        rebuild = f"Run `packer build --codebooks {_LOCAL_MODEL_CODEBOOKS}`, which encodes nothing again."
-        if format == "humanness":
+    if request.sources and not takes_audio:
+        raise UsageError(f"{target} takes codes, which the release has. Leave --sources out.")
+    for path in filter(None, (request.sources.path, request.sources.audio) if request.sources else ()):
+        if path.resolve().is_relative_to(request.out.resolve()):
+            raise UsageError(f"--out {request.out} holds the input {path}. Choose another folder.")
+    if (rate := request.sample_rate) is not None:
+        if not request.sources:
+            raise UsageError("--rate is for exports of audio, which need --sources.")
+        if rate not in _RATES:
+            raise UsageError(f"--rate is {rate}; give it in Hz, from {_RATES[0]} to {_RATES[-1]}.")
+        if trainer and rate != trainer.sample_rate and not trainer.takes_any_rate:
+            raise UsageError(f"{target} takes audio at {trainer.sample_rate:,} Hz only. Leave --rate out.")
+    if format != "moss-jsonl":
+        if request.names_a_file:
+            raise UsageError(f"--out {request.out} names a file, but an export for {target} is a folder.")
+        if request.style != PromptStyle() or request.with_instruction or request.ranks is not None:
             raise UsageError(
-                f"This release has {codec.codebooks} codebooks, but LAION's loader reads exactly "
-                f"{_LOCAL_MODEL_CODEBOOKS}. {rebuild}"
+                "--dialect, --text, --reference-share, --seed and --ranks are for MOSS's JSON Lines only."
             )
-        notes.append(f"These codes have {codec.codebooks} codebooks, so the model must have as many.")
-    if codec.name == "custom":
-        notes.append(
-            f"These codes are from a custom checkpoint ({codec.sha256}); they suit only a model built on it."
-        )
-    return notes
+    if request.ranks is not None:
+        if not 1 <= request.ranks <= moss.MAX_RANKS:
+            raise UsageError(f"--ranks is {request.ranks}; use 1 to {moss.MAX_RANKS}.")
+        if trainer and not trainer.takes_ranks:
+            raise UsageError(f"{target}'s trainer loads every file on every rank. Leave --ranks out.")
+        if request.names_a_file:
+            raise UsageError(f"--ranks writes several files, so --out {request.out} must name a folder.")
 
 
 def _clips_by_split(release: Release, split: str) -> dict[Split, int]:
+    """The splits to export. Raises if there are none."""
     if split != "all":
         release.split(split)  # refuses one that is unknown, or was not built
     clips = {name: of.clips for name, of in release.manifest.splits.items() if split in ("all", name)}
     if not any(clips.values()):
-        which = f"in {' or '.join(clips)}{' that meet --where' if release.subset else ''}"
+        which = f"in {' or '.join(clips)}{f' where {release.subset.condition}' if release.subset else ''}"
         raise UsageError(f"There is nothing to export: {release.path} has no clips {which}.")
     return {name: count for name, count in clips.items() if count}
+
+
+def _without_wordless(release: Release, split: str, notes: list[str]) -> Release:
+    """A trainer that is given only text fails on an empty one, or learns to make sounds from nothing."""
+    clips = release.index(["id", "split", "words"])
+    has_words = to_numpy(clips["words"]) > 0
+    wordless = clips.filter(pa.array(~has_words))
+    if split != "all":
+        wordless = wordless.filter(pc.field("split") == split)
+    if not len(wordless):
+        return release
+    notes.append(summary.about_clips(wordless["id"].to_pylist(), "left out for having no words"))
+    condition, kept = "words > 0", has_words
+    if release.subset:
+        condition = f"({release.subset.condition}) and {condition}"
+        kept = release.subset.mask(8 * len(release.subset.bits))
+        kept[kept] = has_words
+    return Release(release.path, Subset(condition, np.packbits(kept).tobytes()))
+
+
+def _has_labels(request: _Request, voices: list[str | None]) -> bool:
+    """Whether the rows name their speaker. Clips of no stated voice need no name in the prompt."""
+    speaker = request.trainer and request.trainer.speaker
+    if request.format == "ljspeech":
+        return len(voices) > 1
+    return speaker == "number" or (speaker == "name" and voices != [None])
+
+
+def _write(
+    request: _Request, release: Release, splits: list[Split], rate: int, labels: dict[str | None, str]
+) -> list[str]:
+    """Returns notes for the user."""
+    if request.format == "moss-jsonl":
+        return _write_moss(request, release, splits)
+    with output_folder(request.out, f"export --format {request.format}", [release.path]) as folder:
+        if request.format == "humanness":
+            return humanness.write_tuning_release(folder, release, splits)
+        spelling = request.trainer.spelling if request.trainer else Spelling()
+        contents = tables.Contents(folder, rate, spelling, labels)
+        if request.sources:
+            wanted = rows_where(pc.is_in(release.index(["split"])["split"], pa.array(splits)))
+            originals = find_originals(release, wanted, request.sources)
+            _AUDIO_FORMATS[request.format](contents, release, splits, originals)
+        else:
+            tables.write_parquet(contents, release, splits, None)
+    return []
+
+
+def _write_moss(request: _Request, release: Release, splits: list[Split]) -> list[str]:
+    trainer, notes = request.trainer, [moss.TRAINER_NOTE] if request.with_instruction else []
+    codebooks = (trainer and trainer.codebooks) or release.manifest.codec.codebooks
+    lines = moss.Lines(request.style, codebooks, None if request.with_instruction else trainer)
+    if not request.names_a_file:
+        with output_folder(request.out, "export --format moss-jsonl", [release.path]) as folder:
+            paths = {split: [folder / n for n in moss.file_names(split, request.ranks)] for split in splits}
+            moss.write_jsonl(paths, release, lines)
+        return notes
+    check_out_file(release, request.out)
+    paths = moss.files_beside(request.out, splits)
+    moss.write_jsonl(paths, release, lines)
+    if len(paths) > 1:
+        places = "; ".join(f"{split} in {path}" for split, (path,) in paths.items())
+        notes.append(f"Splits are kept apart: {places}.")
+    return notes
+
+
+def _next_step_template(request: _Request, release: Release) -> str | None:
+    if request.trainer:
+        return request.trainer.next_step
+    if request.format == "moss-jsonl":
+        codec = release.manifest.codec
+        fitting = (t for t in TRAINERS.values() if t.codebooks == codec.codebooks and suits(codec, t))
+        return next((trainer.next_step for trainer in fitting), None)
+    return f"load it with\n  {LOAD_DATASET}" if request.format in ("audiofolder", "parquet") else None

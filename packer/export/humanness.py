@@ -18,7 +18,7 @@ from packer.core.files import atomic_write, sha256_file
 from packer.core.records import Split
 from packer.core.splits import group_of
 from packer.export.annotation import annotation_of, span_of
-from packer.export.runs import Run, map_runs
+from packer.export.batches import Batch, map_batches
 from packer.release import Example, Release
 from packer.release import format as fmt
 from packer.release.index import totals_of
@@ -39,10 +39,13 @@ class _Shard(NamedTuple):
 
 
 def write_tuning_release(folder: Path, release: Release, splits: Sequence[Split]) -> list[str]:
-    """Returns what the user should know about the result."""
+    """Returns notes for the user."""
     inventory, renamed = [], 0
-    with atomic_write(folder / "index.jsonl") as index:
-        for _, shard in map_runs(partial(_write_shard, folder), release, splits):
+    with (
+        atomic_write(folder / "index.jsonl") as index,
+        map_batches(partial(_write_shard, folder), release, splits) as shards,
+    ):
+        for _, shard in shards:
             index.write(shard.index_lines)
             inventory.append(shard.inventory)
             renamed += shard.renamed
@@ -64,11 +67,11 @@ def write_tuning_release(folder: Path, release: Release, splits: Sequence[Split]
     return notes
 
 
-def _write_shard(folder: Path, run: Run) -> _Shard:
-    release, path = run.release, f"data/voice-acting-tuning-{run.number:05d}.tar"
+def _write_shard(folder: Path, batch: Batch) -> _Shard:
+    release, path = batch.release, f"data/voice-acting-tuning-{batch.number:05d}.tar"
     lines, renamed = [], 0
     with atomic_write(folder / path) as tar:
-        for position in run.positions:
+        for position in batch.positions:
             example = release[position]
             record, members = _members(release, example, release.sidecar(position))
             tar.writelines(tar_member(f"{record['id']}.{name}", member) for name, member in members.items())

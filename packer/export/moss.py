@@ -1,17 +1,26 @@
 """JSON Lines for MOSS-TTS's own trainer."""
 
-from functools import partial
+from collections.abc import Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass
+from itertools import cycle
 from pathlib import Path
-from typing import BinaryIO
 
 import msgspec
 from msgspec import Struct
 
+from packer.core.errors import UsageError
+from packer.core.files import atomic_write
+from packer.core.languages import language_name
 from packer.core.limits import MAX_RECORD_BYTES
 from packer.core.records import Split
-from packer.export.runs import Run, map_runs
+from packer.export.batches import Batch, map_batches
+from packer.export.spelling import text_of
+from packer.export.trainers import Trainer
 from packer.release import Release
-from packer.training import PromptStyle
+from packer.training import Prompt, PromptStyle
+
+MAX_RANKS = 512  # their files are open at once
 
 TRAINER_NOTE = (
     "MOSS-TTS's trainer can leave a clip's first frame without a loss, or its first 8 or 9 frames if the "
@@ -33,12 +42,73 @@ class _Row(Struct, omit_defaults=True, forbid_unknown_fields=True):
     end: float | None = None
 
 
-def write_jsonl(file: BinaryIO, release: Release, split: Split, style: PromptStyle) -> None:
-    for _, lines in map_runs(partial(_lines, style), release, [split]):
-        file.write(lines)
+@dataclass(frozen=True)
+class Lines:
+    """What each line holds."""
+
+    style: PromptStyle
+    codebooks: int
+    spelled_for: Trainer | None  # None gives packer's instruction, in the style's dialect
+
+    def of(self, batch: Batch) -> list[bytes]:
+        release, lines = batch.release, []
+        for position in batch.positions:
+            example = release[position]
+            record = msgspec.structs.asdict(example)
+            if trainer := self.spelled_for:
+                language = language_name(example.language) if trainer.takes_language else None
+                prompt = Prompt(text_of(release, example, trainer.spelling), language=language)
+            else:
+                prompt = self.style.prompt(record, example.frames)
+            reference = release[chosen] if (chosen := self.style.reference_id(record)) else None
+            row = _Row(
+                id=example.id,
+                split=example.split,
+                audio_sha256=example.audio_sha256,
+                instruction=prompt.instruction,
+                text=prompt.text,
+                tokens=prompt.tokens,
+                language=prompt.language,
+                audio_codes=example.codes[:, : self.codebooks].tolist(),
+                ref_audio_codes=reference.codes[:, : self.codebooks].tolist() if reference else None,
+            )
+            lines.append(msgspec.json.encode(row) + b"\n")
+        return lines
 
 
-def is_export(path: Path) -> bool:
+def file_names(split: Split, ranks: int | None) -> list[str]:
+    """With ranks, the train split is dealt into files that the trainer knows by their names."""
+    if ranks is None or split != "train":
+        return [f"{split}.jsonl"]
+    return [f"{split}.rank{rank:05}-of-{ranks:05}.jsonl" for rank in range(ranks)]
+
+
+def files_beside(out: Path, splits: Sequence[Split]) -> dict[Split, list[Path]]:
+    """Where `--out NAME.jsonl` puts each split. Only an earlier export may be there already."""
+    paths = [out, *(out.with_suffix(f".{split}{out.suffix}") for split in splits[1:])]
+    for path in paths:
+        if path.exists() and not (path.is_file() and (not path.stat().st_size or _is_export(path))):
+            raise UsageError(f"{path} exists and was not written by `packer export`. Name another --out.")
+    return {split: [path] for split, path in zip(splits, paths, strict=True)}
+
+
+def write_jsonl(paths: dict[Split, list[Path]], release: Release, lines: Lines) -> None:
+    """Splits never share a file, because the trainer learns from every line that it is given.
+
+    A split with several files is dealt out line by line, as the trainer cuts every rank to the shortest.
+    """
+    with ExitStack() as stack:  # no file appears before all are whole
+        files = {
+            split: cycle([stack.enter_context(atomic_write(path.resolve())) for path in paths[split]])
+            for split in paths
+        }
+        with map_batches(lines.of, release, list(paths)) as results:
+            for batch, found in results:
+                for line in found:
+                    next(files[batch.split]).write(line)
+
+
+def _is_export(path: Path) -> bool:
     """Whether its first line has exactly the fields that we write."""
     with path.open("rb") as file:
         try:
@@ -46,26 +116,3 @@ def is_export(path: Path) -> bool:
         except (msgspec.DecodeError, UnicodeDecodeError):
             return False
     return True
-
-
-def _lines(style: PromptStyle, run: Run) -> bytes:
-    release, lines = run.release, []
-    for position in run.positions:
-        example = release[position]
-        record = msgspec.structs.asdict(example)
-        prompt, reference_id = style.prompt(record, example.frames), style.reference_id(record)
-        row = _Row(
-            id=example.id,
-            split=example.split,
-            audio_sha256=example.audio_sha256,
-            instruction=prompt.instruction,
-            text=prompt.text,
-            tokens=prompt.tokens,
-            language=prompt.language,
-            audio_codes=example.codes.tolist(),
-            ref_audio_codes=release[reference_id].codes.tolist() if reference_id else None,
-            start=example.start,
-            end=example.end,
-        )
-        lines.append(msgspec.json.encode(row) + b"\n")
-    return b"".join(lines)

@@ -12,7 +12,7 @@ import soundfile
 import packer
 from packer import DataError, UsageError
 from packer.core.hardware import place
-from packer.export import decode_clip, export, runs
+from packer.export import batches, decode_clip, export
 from packer.models.codec import load_decoder
 from packer.training import Prompt, PromptStyle
 from tests.corpora import fingerprint, laion_record, make_rows, sha256, wav_bytes, write_jsonl, write_tar
@@ -139,9 +139,9 @@ def test_ids_that_are_awkward_as_file_names(build, tmp_path):
 
 @pytest.mark.parametrize("format", ["moss-jsonl", "humanness"])
 def test_processes_write_the_same_bytes(release, tmp_path, monkeypatch, format):
-    monkeypatch.setattr(runs, "_CLIPS", 2)
+    monkeypatch.setattr(batches, "_CLIPS", 2)
     export(release, format, tmp_path / "alone")
-    monkeypatch.setattr(runs, "_WORTH_PROCESSES_BYTES", 0)
+    monkeypatch.setattr(batches, "_WORTH_PROCESSES_BYTES", 0)
     export(release, format, tmp_path / "together")
     assert fingerprint(tmp_path / "alone") == fingerprint(tmp_path / "together")
 

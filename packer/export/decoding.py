@@ -1,4 +1,4 @@
-"""A clip's codes back to an audio file."""
+"""Decodes a clip's codes to an audio file."""
 
 from pathlib import Path
 
@@ -19,7 +19,7 @@ def decode_clip(
     device: DeviceChoice = "auto",
     overwrite: bool = False,
 ) -> audio.Audio:
-    """Without the padding of its last frame. `codec` is the folder of a custom checkpoint."""
+    """Writes the clip at its true length. `codec` is the folder of a custom checkpoint."""
     example, spec = release[clip_id], release.manifest.codec
     check_suffix(out)
     check_out_file(release, out)
