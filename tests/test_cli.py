@@ -1,3 +1,4 @@
+import os
 import subprocess
 import sys
 
@@ -65,3 +66,10 @@ def test_light_commands_stay_light(build, tmp_path, command, heavy):
     )
     imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
     assert "typer" in imported and heavy not in imported
+
+
+def test_a_command_does_not_pay_for_importing_pandas(tmp_path):
+    (tmp_path / "scores.csv").write_text("id,Anger\na,1\nb,2\n")
+    timed = os.environ | {"PYTHONPROFILEIMPORTTIME": "1"}
+    imports = run_packer("rank", "scores.csv", "--out", "ranks.json", cwd=tmp_path, env=timed).stderr
+    assert "pyarrow.lib" in imports and "pandas.core" not in imports

@@ -9,6 +9,7 @@ import tempfile
 from collections.abc import Callable, Iterator
 from concurrent.futures import BrokenExecutor
 from contextlib import contextmanager
+from functools import wraps
 
 import typer
 
@@ -29,11 +30,24 @@ _PANELS: dict[str, tuple[Callable[..., None], ...]] = {
     ),
     "Curate": (curate.rank, mine.mine, curate.contrast, curate.contours),
 }
+_WITHOUT_ARROW = (init.init, build.fetch, build.cache)
+
+
+def _with_arrow(command: Callable[..., None]) -> Callable[..., None]:
+    @wraps(command)
+    def run(**arguments: object) -> None:
+        from packer.core.processes import load_arrow_without_pandas
+
+        load_arrow_without_pandas()
+        command(**arguments)
+
+    return run
+
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 for _panel, _commands in _PANELS.items():
     for _command in _commands:
-        app.command(rich_help_panel=_panel)(_command)
+        app.command(rich_help_panel=_panel)(_command if _command in _WITHOUT_ARROW else _with_arrow(_command))
 
 
 def _print_version(asked: bool) -> None:

@@ -5,6 +5,7 @@ import math
 import os
 import resource
 import signal
+import sys
 import threading
 import time
 from collections import deque
@@ -80,7 +81,7 @@ class Pool:
         threads = str(self._library_threads)
         self._executor = loky.ProcessPoolExecutor(
             self.size,
-            initializer=_follow_owner,
+            initializer=_start_worker,
             initargs=(os.getpid(),),
             env={
                 "OMP_NUM_THREADS": threads,
@@ -159,8 +160,28 @@ def _reserve_descriptors(count: int) -> None:
         resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))
 
 
-def _follow_owner(owner: int) -> None:
-    """Makes a worker exit when its parent dies."""
+def load_arrow_without_pandas() -> None:
+    """Saves a third of a second: Arrow imports pandas, if it is installed, when it first makes an array.
+
+    Arrow then no longer recognises pandas objects, so call this only in processes that are packer's own.
+    """
+    import pyarrow
+
+    sys.meta_path.insert(0, finder := _NoPandas())
+    try:
+        pyarrow.array([])  # Arrow looks for pandas only once
+    finally:
+        sys.meta_path.remove(finder)
+
+
+class _NoPandas:
+    def find_spec(self, name: str, path: object, target: object = None) -> None:
+        if name == "pandas":
+            raise ModuleNotFoundError(name)
+
+
+def _start_worker(owner: int) -> None:
+    """Prepares a worker, and makes it exit when its parent dies."""
 
     def watch() -> None:
         while os.getppid() == owner:
@@ -168,3 +189,4 @@ def _follow_owner(owner: int) -> None:
         os._exit(1)
 
     threading.Thread(target=watch, daemon=True).start()
+    load_arrow_without_pandas()

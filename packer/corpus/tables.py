@@ -24,6 +24,7 @@ Members = dict[str, Raw]  # an object whose values are not parsed yet
 
 JSON_SUFFIXES = (".json", ".jsonl", ".ndjson")
 TABLE_SUFFIXES = (".csv", ".tsv", ".txt", ".parquet", *JSON_SUFFIXES)
+LINE_BUFFER_BYTES = 1 << 20  # with the default, reading a line of megabytes is several times slower
 
 _DELIMITERS = ",;\t|"
 _HEADER_WITHIN_LINES = 50
@@ -200,7 +201,7 @@ def _ljspeech_rows(lines: Iterator[str]) -> Iterator[TableRow]:
 
 def is_json_lines(path: Path) -> bool:
     """Whether a JSON file holds one record a line, rather than a list or one record over many lines."""
-    with path.open("rb") as file:
+    with path.open("rb", LINE_BUFFER_BYTES) as file:
         first = next((line.removeprefix(BOM_UTF8).strip() for _, line in json_lines(file, path)), b"{}")
     one_a_line = path.suffix.lower() != ".json" or first.endswith(b"}")
     return one_a_line and not first.startswith(b"[") and first != b"{"

@@ -84,14 +84,17 @@ def percentiles(raw: Floats) -> Floats:
 
 def fit(raw: Floats) -> Distribution | None:
     """The distribution of the values that are not NaN; None if there are none."""
-    ordered = np.sort(raw[~np.isnan(raw)]) + 0.0  # -0.0 would make the bytes depend on row order
+    missing = np.isnan(raw)
+    ordered = np.sort(raw[~missing] if missing.any() else raw)
     if not len(ordered):
         return None
-    below, equal = _ties(ordered)
-    if len(below) > KNOTS:  # keep evenly spaced ranks, which include every value that many clips share
-        ranks = np.linspace(0, len(ordered) - 1, KNOTS + 1).round()
-        knots = np.unique(np.searchsorted(below, ranks.astype(np.intp), "right") - 1)
-        below, equal = below[knots], equal[knots]
+    ordered += 0.0  # -0.0 would make the bytes depend on row order
+    if np.count_nonzero(ordered[1:] != ordered[:-1]) < KNOTS:
+        below, equal = _ties(ordered)
+    else:  # keep evenly spaced ranks, which include every value that many clips share
+        kept = np.unique(ordered[np.linspace(0, len(ordered) - 1, KNOTS + 1).round().astype(np.intp)])
+        below = np.searchsorted(ordered, kept)
+        equal = np.searchsorted(ordered, kept, "right") - below
     std = float(ordered.std()) if len(below) > 1 else 0.0
     return Distribution(
         len(ordered), float(ordered.mean()), std, ordered[below].tolist(), below.tolist(), equal.tolist()

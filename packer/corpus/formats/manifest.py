@@ -121,7 +121,7 @@ def in_sections(records: Iterable[tuple[str, bytes]], file: str, home: Home) -> 
 
 def _line_sections(path: Path, name: str, home: Home) -> Iterator[Section]:
     offset, line = 0, 1
-    with path.open("rb") as file:
+    with path.open("rb", tables.LINE_BUFFER_BYTES) as file:
         while content := file.read(_SECTION_BYTES):
             content += file.readline(MAX_RECORD_BYTES + 1)
             yield _Lines(

@@ -73,14 +73,21 @@ def _held(clips: Sequence[Clip], releases: Sequence[Path]) -> Iterator[tuple[Pat
     """Yields each release that has any of the recordings, with the split that it gives every clip."""
     for path in releases:
         release = open_release(path)
-        index = release.index(["audio_sha256", "subset", "scenario", "split"]).to_pydict()
+        index = release.index(["audio_sha256", "subset", "scenario", "split", "start", "end"]).to_pydict()
         by_audio = dict(zip(index["audio_sha256"], index["split"], strict=True))
         if not any(clip.sha256 in by_audio for clip in clips):
             continue
         by_group = dict(zip(map(group_of, index["subset"], index["scenario"]), index["split"], strict=True))
+        # The spans of one recording may be in different splits.
+        spans = zip(index["audio_sha256"], index["start"], index["end"], strict=True)
+        by_span = dict(zip(spans, index["split"], strict=True))
         rule = split_rule(release.lock)
         splits = {
-            c.id: by_audio.get(c.sha256) or by_group.get(c.group) or c.split or rule.split_of(c.group)
+            c.id: by_span.get((c.sha256, *c.bounds))
+            or by_audio.get(c.sha256)
+            or by_group.get(c.group)
+            or c.split
+            or rule.split_of(c.group)
             for c in clips
         }
         yield path, splits
