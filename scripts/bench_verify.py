@@ -39,6 +39,7 @@ from packer.release.shards import PackedClip, write_shards
 SPEC = codec.describe("moss-v2")
 CAPTION = "A warm, slightly breathy adult voice speaks at an even pace, close to the microphone. " * 4
 CUE = "very tense, slightly fast, alarm"
+MEASURED = {"tempo": 14.2, "pausing": 11.5, "pitch": 182.25, "pitch_range": 6.1, "loudness": -23.4}
 BYTES_A_SCORE = 20  # a float32 printed as a double, and its comma
 
 
@@ -83,11 +84,11 @@ def made_up_clip(number: int, split: str, seconds: float, sidecar_kb: int) -> Pa
     )  # fmt: skip
     cued = tuple(fmt.CuedSentence(s.start, s.end, s.cue) for s in sentences)
     head = fmt.SidecarSummary(
-        words=tuple(words), sentences=cued, events=events, measurements={}, script_wer=None
+        words=tuple(words), sentences=cued, events=events, measurements=MEASURED, script_wer=None
     )
     codes = np.frombuffer(generator.randbytes(frames * SPEC.codebooks * 2), "<u2") % SPEC.codebook_size
     sidecar = sidecar_member(sidecar_opening(head), [raw_record(sidecar_kb, number % 8)])
-    return PackedClip(record, codes.tobytes(), sidecar, "seeded", len(words), len(events), {})
+    return PackedClip(record, codes.tobytes(), sidecar, "seeded", len(words), len(events), MEASURED)
 
 
 def write_shard(options: argparse.Namespace, task: tuple[str, int, list[int]]):
