@@ -26,7 +26,7 @@ def test_an_unreadable_manifest_is_a_finding_in_json(release):
 
 
 def test_a_later_format_asks_for_an_upgrade(release):
-    (release / "manifest.json").write_text('{"format_version": 2}')
+    (release / "manifest.json").write_text('{"format_version": 3}')
     assert "Upgrade" in verify(release).errors[0].message
 
 

@@ -7,7 +7,7 @@ import pytest
 from playwright.sync_api import expect
 
 from packer import open_release
-from packer.report import clips, writing
+from packer.report import clips, site
 from packer.report.sample import Listening
 from packer.report.site import write_report
 from tests.report.support import MARKUP, fits_a_phone, visit, wait_until
@@ -26,7 +26,8 @@ def test_the_overview_leads_to_the_clips_behind_its_numbers(page, report):
     visit(page, report / "index.html")
     expect(page.locator("h1")).to_have_text(MARKUP)
     expect(page.locator("#audit")).to_contain_text("The audit passed")
-    expect(page.locator("#rejected tbody td").first).to_have_text("<i>lost")
+    expect(page.locator("#rejected td.name").first).to_have_text("<i>lost")
+    expect(page.locator("#checks tbody tr")).to_contain_text("input")
     expect(page.locator(".plot svg")).to_have_count(4)
     expect(page.locator("#cues tr", has_text="polite").locator(".number")).to_have_text("4")
     assert fits_a_phone(page)
@@ -134,7 +135,7 @@ def test_marks_exclude_clips_over_two_rounds_of_review(page, report, build, tmp_
 
 
 def test_without_audio_the_page_says_why_and_finds_clips_in_every_file(page, release, tmp_path, monkeypatch):
-    for module in (clips, writing):
+    for module in (clips, site):
         monkeypatch.setattr(module, "CHUNK_CLIPS", 4)
     write_report(open_release(release), tmp_path, Listening(device="cpu"))
     last = open_release(release)[13]
