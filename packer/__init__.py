@@ -8,7 +8,7 @@ from packer.core.package import VERSION as __version__
 
 if TYPE_CHECKING:
     from packer.audit import verify
-    from packer.pipeline.building import build
+    from packer.pipeline.build import build
     from packer.release import Example, Release, open_release
     from packer.training import Collator, TokenBudgetSampler
 
@@ -27,7 +27,7 @@ __all__ = [
 ]
 
 _HOMES = {
-    "build": "pipeline.building",
+    "build": "pipeline.build",
     "verify": "audit",
     "open_release": "release",
     "Example": "release",

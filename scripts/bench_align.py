@@ -26,9 +26,9 @@ from packer.core.hardware import Placement, place
 from packer.core.records import Samples, Word
 from packer.core.text import comparable_words, word_errors
 from packer.core.timebase import PAUSE_S, SPEECH_RATE, to_samples
+from packer.corpus import timed
 from packer.models import pinned
 from packer.models.asr import Recogniser, load_recogniser
-from packer.sources import timed
 
 Heard = Sequence[Sequence[Word]]  # for each clip
 

@@ -12,14 +12,13 @@ from pathlib import Path
 import numpy as np
 
 from packer import audio
-from packer.core.cache import write_pack
 from packer.core.output import write_csv
 from packer.core.records import Samples, Word
 from packer.core.timebase import SPEECH_RATE
+from packer.corpus.rows import is_recording, walk
 from packer.curate.contours.study import find_contours
 from packer.instruction import measured, sentences_of
 from packer.models import pitch
-from packer.sources.folders import is_recording, walk
 
 TRIALS = 16_000
 
@@ -47,16 +46,16 @@ def time_wording(speech: Samples, seconds: int) -> None:
     print(f"a {seconds} s clip ({len(sentences)} sentences, {len(stored):,} bytes cached): {times}")
 
 
-def time_contours(speech: Samples, recording: Path, folder: Path) -> None:
-    """The slow case: each trial has a clip of its own. The cache holds random 3 s cuts of the real track."""
-    whole, random = pitch.track(speech), np.random.default_rng(0)
-    hashes = [f"{number:064x}" for number in range(TRIALS)]
-    with write_pack(folder / "cache") as pack:
-        for sha256, start in zip(hashes, random.integers(len(whole.cents) - 300, size=TRIALS), strict=True):
-            cut = pitch.Track(whole.cents[start : start + 300], whole.level_db[start : start + 300])
-            pack.add(pitch.track_key(sha256), cut.to_bytes())
+def time_contours(speech: Samples, folder: Path) -> None:
+    """The slow case: each trial has a clip of its own, a random span of 1 s. The first run tracks them."""
+    random = np.random.default_rng(0)
+    audio.write(folder / "speech.flac", audio.Audio(speech, SPEECH_RATE))
+    starts = random.uniform(0, len(speech) / SPEECH_RATE - 1, TRIALS)
     clips, labels = folder / "clips.csv", folder / "labels.csv"
-    write_csv(clips, ["id", "sha256", "audio"], ([n, sha256, recording] for n, sha256 in enumerate(hashes)))
+    write_csv(
+        clips, ["id", "audio", "offset", "duration"], ([n, "speech.flac", s, 1] for n, s in enumerate(starts))
+    )
+    find_contours(clips, folder / "out", cache=folder / "cache")
     rows = ([n, n % 100, label] for n in range(TRIALS) for label in random.choice(40, 3, replace=False))
     write_csv(labels, ["id", "listener", "label"], rows)
     started = time.perf_counter()
@@ -77,7 +76,7 @@ def main() -> None:
     time_wording(joined, 5)
     time_wording(joined, 30)
     with tempfile.TemporaryDirectory() as folder:
-        time_contours(joined, files[0], Path(folder))
+        time_contours(joined, Path(folder))
 
 
 if __name__ == "__main__":

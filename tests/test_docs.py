@@ -22,7 +22,7 @@ import pytest
 from markdown_it import MarkdownIt
 
 import packer
-import packer.pipeline.building
+import packer.pipeline.build
 import packer.pipeline.settings
 from packer import audio
 from packer.cli import main
@@ -112,7 +112,7 @@ def scratch(inputs, runner, tmp_path, monkeypatch, mimi_weights, parakeet_weight
     monkeypatch.setattr(
         packer.pipeline.settings, "Settings", partial(packer.pipeline.settings.Settings, **defaults)
     )
-    monkeypatch.setattr(packer.pipeline.building, "open_runner", lambda settings: runner)
+    monkeypatch.setattr(packer.pipeline.build, "open_runner", lambda settings: runner)
     monkeypatch.setattr(runner, "close", lambda: None)
     return tmp_path
 

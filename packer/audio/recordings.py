@@ -64,11 +64,11 @@ class AudioRef(Struct, frozen=True, array_like=True, gc=False):
         return self.sha256(), blocks()
 
     def blocks(self, sha256: str | None = None) -> Iterator[Audio]:
-        """The decoded recording. Raises ClipError if its bytes do not have the hash that is given."""
+        """The decoded recording. Reading it raises ClipError if it does not have the hash that is given."""
         found, blocks = self.open()
         if sha256 and found != sha256:
             raise hash_mismatch(found, sha256)
-        return blocks
+        yield from blocks
 
     def _stamp(self) -> object:
         try:

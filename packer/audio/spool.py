@@ -7,18 +7,32 @@ import os
 import shutil
 import tempfile
 import uuid
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import psutil
 from msgspec import Struct
 
+from packer.audio.decoding import Audio
+from packer.audio.resampling import Resampler
+from packer.core.errors import ClipError
 from packer.core.records import Samples
+from packer.core.timebase import SPEECH_RATE, to_seconds
 
 _SAMPLE_BYTES = 4
 _PREFIX = f"packer-spool-{uuid.uuid5(uuid.NAMESPACE_DNS, os.uname().nodename).hex[:8]}-"
+
+
+class AudioFormat(NamedTuple):
+    rate: int | None  # None keeps the recording's own
+    channels: int  # at most: mono is never doubled
+
+
+SPEECH = AudioFormat(SPEECH_RATE, 1)
+UNCHANGED = AudioFormat(None, 2)
 
 
 class Spooled(Struct, frozen=True, gc=False):
@@ -27,6 +41,11 @@ class Spooled(Struct, frozen=True, gc=False):
     path: str
     offset: int
     shape: tuple[int, int]  # samples, channels
+    rate: int
+
+    @property
+    def duration_s(self) -> float:
+        return to_seconds(self.shape[0], self.rate)
 
     def __getitem__(self, span: slice, /) -> Samples:
         start, stop, _ = span.indices(self.shape[0])
@@ -54,13 +73,37 @@ class SpoolWriter:
             self._file.write(np.ascontiguousarray(samples).data)
             self._shape = (self._shape[0] + len(samples), samples.shape[1])
 
-    def end(self) -> Spooled:
+    def end(self, rate: int) -> Spooled:
         """What was appended since `begin`."""
         self._file.flush()
-        return Spooled(self._path, self._start, self._shape)
+        return Spooled(self._path, self._start, self._shape, rate)
 
     def close(self) -> None:
         self._file.close()
+
+
+def spool_blocks(
+    blocks: Iterable[Audio],
+    writers: Mapping[AudioFormat, SpoolWriter],
+    max_s: float,
+    advance: Callable[[float], object] = float,
+) -> dict[AudioFormat, Spooled]:
+    """One clip in several formats, from one pass over its blocks. `advance` is told each block's seconds."""
+    resamplers: dict[AudioFormat, Resampler] = {}
+    rate, length_s = 0, 0.0
+    for writer in writers.values():
+        writer.begin()
+    for block in blocks:
+        rate, length_s = block.rate, length_s + block.duration_s
+        if length_s > max_s + 1e-6:
+            raise ClipError(f"the audio is longer than the limit of {max_s / 3600:g} hours")
+        resamplers = resamplers or {kind: Resampler(kind.rate or rate, kind.channels) for kind in writers}
+        for kind, resampler in resamplers.items():
+            writers[kind].append(resampler.feed(block))
+        advance(block.duration_s)
+    for kind, resampler in resamplers.items():
+        writers[kind].append(resampler.finish())
+    return {kind: writer.end(kind.rate or rate) for kind, writer in writers.items()}
 
 
 @contextmanager

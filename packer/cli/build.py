@@ -1,11 +1,20 @@
 """`packer build`, `fetch` and `cache`."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
-from packer.cli.options import ConfigOption
+from packer.cli.options import (
+    CachedOnlyOption,
+    CacheOption,
+    ConfigOption,
+    PartOption,
+    RayAddressOption,
+    RunnerOption,
+    WorkersOption,
+    in_panel,
+)
 from packer.cli.tables import print_table, printable
 
 if TYPE_CHECKING:
@@ -14,14 +23,9 @@ if TYPE_CHECKING:
 _SHOWN_REJECTIONS = 10
 
 
-def _in(panel: str) -> Any:
-    def option(help: str, metavar: str | None = None, *names: str) -> Any:
-        return Option(*names, help=help, metavar=metavar, rich_help_panel=panel, show_default=False)
-
-    return option
-
-
-_input, _text, _splits, _release, _work = map(_in, ("Input", "Instructions", "Splits", "Release", "Work"))
+_input, _text, _splits, _release, _work = map(
+    in_panel, ("Input", "Instructions", "Splits", "Release", "Work")
+)
 
 Text = str | None
 File = Path | None
@@ -43,6 +47,7 @@ def build(
     max_wer: Annotated[
         float | None, _input("Leave out clips that stray further from their script.", "RATE")
     ] = None,
+    where: Annotated[Text, _input('Keep clips that meet this, such as "duration_s < 20".', "SQL")] = None,
     cues: Annotated[Text, _text("Wording of cues made from scores.", "default|plain")] = None,
     ranks: Annotated[File, _text("Score statistics saved by `packer rank`.", "FILE")] = None,
     measure: Annotated[bool | None, _text("Describe clips that lack captions or cues. Default: on.")] = None,
@@ -56,21 +61,22 @@ def build(
     title: Annotated[Text, _release("For the card.")] = None,
     description: Annotated[Text, _release("For the card.")] = None,
     codec: Annotated[Text, _work("moss-v2 (default), moss-v1, moss-nano, mimi, or a folder.", "NAME")] = None,
+    codebooks: Annotated[int | None, _work("Codes for each frame. Default: 12.", "N")] = None,
     device: Annotated[Text, _work("Default: every GPU, else the CPU.", "auto|cpu|cuda")] = None,
     precision: Annotated[Text, _work("Default: bf16 where it is native.", "auto|bf16|fp32")] = None,
-    workers: Annotated[int | None, _work("Model processes. Default: one for each GPU.", "N")] = None,
-    cache: Annotated[File, _work("Default: .packer-cache.", "DIR")] = None,
-    cached_only: Annotated[bool | None, _work("Refuse to run a model.", None, "--cached-only")] = None,
+    workers: WorkersOption = None,
+    cache: CacheOption = None,
+    cached_only: CachedOnlyOption = None,
     dry_run: Annotated[
         bool | None, _work("Only check the input and plan the splits.", None, "--dry-run")
     ] = None,
-    part: Annotated[Text, _work("Do one share into the cache; `slurm` reads the job array.", "I/N")] = None,
-    runner: Annotated[Text, _work("Default: local.", "local|ray")] = None,
-    ray_address: Annotated[Text, _work("Of the Ray cluster.", "HOST:PORT")] = None,
+    part: PartOption = None,
+    runner: RunnerOption = None,
+    ray_address: RayAddressOption = None,
 ) -> None:
     """Build a release from recordings and their annotations."""
     arguments = dict(locals())
-    from packer.pipeline.building import build
+    from packer.pipeline.build import build
 
     _report(build(**arguments))
 
@@ -82,7 +88,7 @@ def _report(result: "BuildResult") -> None:
         print(printable(f"Left out {rejection.id}: {rejection.reason}"))
     if result.manifest is None or result.run is None:
         print_table("The whole plan", ("Split", "Clips"), result.planned.items())
-        print("Done. A dry run or a part publishes nothing: a plain `packer build` does that.")
+        print("Done. A dry run or a part writes no release: a plain `packer build` does that.")
         return
     manifest, run = result.manifest, result.run
     print_splits(str(result.path), manifest)
@@ -102,7 +108,7 @@ def _report(result: "BuildResult") -> None:
 def fetch(
     models: Annotated[
         list[str] | None,
-        Argument(metavar="MODEL", help="moss-v2, mimi or parakeet. Default: the codec and parakeet."),
+        Argument(metavar="MODEL", help="Such as moss-v2 or parakeet. Default: all that a build may use."),
     ] = None,
     codec: Annotated[str | None, Option(metavar="NAME", help="The codec that you will build with.")] = None,
     config: ConfigOption = None,
@@ -110,14 +116,13 @@ def fetch(
     """Download the pinned models and check their hashes, so that builds need no network."""
     from packer.core.errors import UsageError
     from packer.models import pinned as pinned
-    from packer.models.codec import describe
     from packer.pipeline.settings import load_settings
+    from packer.pipeline.stages import stages_of
 
     known = pinned.pinned_models()
     if not models:
-        choice = load_settings(config, codec=codec).codec
-        describe(choice, None)  # refuses what is neither a name nor a checkpoint
-        models = ["parakeet", choice] if choice in known else ["parakeet"]
+        stages = stages_of(load_settings(config, codec=codec))
+        models = list(dict.fromkeys(name for stage in stages for name in stage.pinned_models()))
     if unknown := [name for name in models if name not in known]:
         raise UsageError(f"There is no model {unknown[0]!r}; use {', '.join(known)}.")
     for name in models:
@@ -143,7 +148,7 @@ def cache(
         print(f"Deleted {removed.packs:,} files, {removed.size / 1e6:,.1f} MB.")
     rows = []
     for label, usage in sorted(opened.usage().items()):
-        holds = "Input records and hashes"
+        holds = "Records, hashes, measurements and text"
         if label:
             stack = msgspec.json.decode(label, type=Stack)
             holds = f"Work done on {stack.device}, {stack.precision}, torch {stack.libraries['torch']}"

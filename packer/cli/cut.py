@@ -8,9 +8,15 @@ from typer import Argument, Option
 from packer.cli.options import (
     AnnotationsOption,
     AudioOption,
+    CachedOnlyOption,
+    CacheOption,
     ConfigOption,
     DeviceOption,
+    PartOption,
+    RayAddressOption,
+    RunnerOption,
     VoiceOption,
+    WorkersOption,
     input_of,
 )
 from packer.cli.tables import print_table, printable
@@ -36,24 +42,36 @@ def cut(
     annotations: AnnotationsOption = None,
     device: DeviceOption = None,
     precision: Annotated[PrecisionChoice | None, Option(help="Of the recogniser. Default: auto.")] = None,
+    workers: WorkersOption = None,
+    cache: CacheOption = None,
+    cached_only: CachedOnlyOption = None,
+    part: PartOption = None,
+    runner: RunnerOption = None,
+    ray_address: RayAddressOption = None,
     config: ConfigOption = None,
 ) -> None:
     """Cut long recordings at pauses into clips to train on.
 
     Timed words are used if given; else take.txt, take.srt or take.vtt beside take.wav; else recognised words.
     """
-    from msgspec.structs import astuple
+
+    from contextlib import closing
 
     import packer.cut
+    from packer.pipeline.runners import open_runner
     from packer.pipeline.settings import load_settings
-    from packer.sources import Input
 
-    settings = load_settings(
-        config, audio=audio, language=language, voice=voice, device=device, precision=precision
-    )
+    chosen = {"audio": audio, "language": language, "voice": voice, "device": device, "precision": precision}
+    work = {"workers": workers, "cache": cache, "part": part, "runner": runner, "ray_address": ray_address}
+    settings = load_settings(config, **chosen, **work, cached_only=cached_only)
     lengths = packer.cut.Lengths(min_seconds, max_seconds)
-    recordings = Input(*astuple(input_of(source, settings, annotations)))
-    cuts = packer.cut.cut(recordings, out, lengths, settings.device, settings.precision)
+    recordings = input_of(source, settings, annotations)
+    with closing(open_runner(settings, source)) as opened:
+        if settings.part:
+            count = packer.cut.listen_to_part(recordings, settings, opened)
+            print(f"The cache has this part's {count:,} recordings. Run it without --part to cut them.")
+            return
+        cuts = packer.cut.cut(recordings, out, lengths, settings, opened)
     _print_summary(cuts, out)
     if cuts.rejections:
         raise DataError(

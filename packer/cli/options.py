@@ -1,7 +1,7 @@
 """Arguments that several commands take. What is not given comes from `packer.toml`, as for `build`."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
 
@@ -31,6 +31,25 @@ WhereOption = Annotated[
     str | None, Option(metavar="SQL", help='Only clips that meet a condition, such as "duration_s < 20".')
 ]
 DeviceOption = Annotated[DeviceChoice | None, Option(help="Where models run. Default: auto.")]
+
+
+def in_panel(panel: str) -> Any:
+    """Makes options that `--help` shows under one heading."""
+
+    def option(help: str, metavar: str | None = None, *names: str) -> Any:
+        return Option(*names, help=help, metavar=metavar, rich_help_panel=panel, show_default=False)
+
+    return option
+
+
+# For the commands that run stages.
+_work = in_panel("Work")
+WorkersOption = Annotated[int | None, _work("Model processes. Default: one for each GPU.", "N")]
+CacheOption = Annotated[Path | None, _work("Default: .packer-cache.", "DIR")]
+CachedOnlyOption = Annotated[bool | None, _work("Refuse to run a model.", None, "--cached-only")]
+PartOption = Annotated[str | None, _work("Do one share into the cache; `slurm` reads the job array.", "I/N")]
+RunnerOption = Annotated[str | None, _work("Default: local.", "local|ray")]
+RayAddressOption = Annotated[str | None, _work("Of the Ray cluster.", "HOST:PORT")]
 
 
 def release_path(given: Path | None, config: Path | None = None) -> Path:

@@ -229,9 +229,6 @@ class Cache:
                 found[name][positions] = entries[name]
         return Locations(self._packs, found)
 
-    def require(self, keys: Sequence[Key]) -> list[Location]:
-        return self.locate(keys).required()
-
     def read(self, keys: Keys | Sequence[Key]) -> Iterator[bytes | None]:
         located = self.locate(keys).array
         with PackReader() as reader:

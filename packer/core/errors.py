@@ -19,3 +19,14 @@ class DataError(PackerError):
 
 class ClipError(DataError):
     """A fault confined to one clip. The message gives only the reason; the caller names the clip."""
+
+
+class CheckFailed(ClipError):
+    """A clip is not broken, but a check leaves it out. The build goes on, and lists it under that check."""
+
+    def __init__(self, check: str, reason: str) -> None:
+        super().__init__(check, reason)
+        self.check = check
+
+    def __str__(self) -> str:
+        return str(self.args[1])

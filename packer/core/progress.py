@@ -16,32 +16,20 @@ def note(message: str) -> None:
 
 
 @contextmanager
-def progress(label: str, total: int | None, unit: str = "clips") -> Iterator[Callable[[int], None]]:
-    """Yields a function to call with the number of items just finished. Quick jobs print nothing."""
-    live = sys.stderr.isatty()
-    started = time.monotonic()
-    done = 0
-    finished = threading.Event()
-
-    def advance(count: int) -> None:
-        nonlocal done
-        done += count
+def status(line: Callable[[float], str]) -> Iterator[None]:
+    """Shows `line(seconds so far)` while the block runs. A quick block prints nothing."""
+    live, started, finished = sys.stderr.isatty(), time.monotonic(), threading.Event()
 
     def show() -> None:
-        """By the clock, not by the item: a long clip or a loading model must not look like a hang."""
+        """It draws by the clock, so that a long clip or a loading model does not look like a hang."""
         while not finished.wait(_DRAW_EVERY_S if live else _LOG_EVERY_S):
-            elapsed_s = time.monotonic() - started
-            line = f"{label}: {done:,}{f'/{total:,}' if total else ''} {unit} in {_clock(elapsed_s)}"
-            if done:
-                line += f", {done / elapsed_s:,.1f}/s"
-            if done and total:
-                line += f", {_clock(max(total - done, 0) * elapsed_s / done)} left"
-            print(f"\r\x1b[K{line}" if live else line, end="" if live else "\n", file=sys.stderr, flush=True)
+            text = line(time.monotonic() - started)
+            print(f"\r\x1b[K{text}" if live else text, end="" if live else "\n", file=sys.stderr, flush=True)
 
     ticker = threading.Thread(target=show, daemon=True)
     ticker.start()
     try:
-        yield advance
+        yield
     finally:
         finished.set()
         ticker.join()
@@ -49,5 +37,28 @@ def progress(label: str, total: int | None, unit: str = "clips") -> Iterator[Cal
             print("\r\x1b[K", end="", file=sys.stderr, flush=True)
 
 
-def _clock(seconds: float) -> timedelta:
+@contextmanager
+def progress(label: str, total: int | None, unit: str = "clips") -> Iterator[Callable[[int], None]]:
+    """Yields a function to call with the number of items just finished."""
+    started, done = time.monotonic(), 0
+    first_s, first_done = 0.0, 0  # the first report: it waited for processes to start, so the rest is faster
+
+    def advance(count: int) -> None:
+        nonlocal done, first_s, first_done
+        done += count
+        if not first_done:
+            first_s, first_done = time.monotonic() - started, done
+
+    def line(elapsed_s: float) -> str:
+        text = f"{label}: {done:,}{f'/{total:,}' if total else ''} {unit} in {clock(elapsed_s)}"
+        if done > first_done and elapsed_s > first_s:
+            rate = (done - first_done) / (elapsed_s - first_s)
+            text += f", {rate:,.1f}/s" + (f", {clock(max(total - done, 0) / rate)} left" if total else "")
+        return text
+
+    with status(line):
+        yield advance
+
+
+def clock(seconds: float) -> timedelta:
     return timedelta(seconds=round(seconds))

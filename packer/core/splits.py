@@ -1,6 +1,8 @@
 """Assigns a scenario to a split. Only its name decides, so adding clips never moves another one."""
 
 import hashlib
+from bisect import bisect_right
+from collections.abc import Iterable
 
 from msgspec import Struct
 
@@ -25,8 +27,13 @@ class SplitRule(Struct, frozen=True):
     holdout: frozenset[str] = frozenset()  # groups that are test whatever the seed
 
     def split_of(self, group: str) -> Split:
-        if group in self.holdout:
-            return "test"
+        return SPLITS[self.split_numbers([group])[0]]
+
+    def split_numbers(self, groups: Iterable[str]) -> list[int]:
+        """Each group's split, as a position in SPLITS."""
         train, validation, _ = self.ratios
-        bucket, scale = bucket_of(group, self.seed), _BUCKETS / sum(self.ratios)
-        return SPLITS[(bucket >= round(train * scale)) + (bucket >= round((train + validation) * scale))]
+        scale = _BUCKETS / sum(self.ratios)
+        edges = round(train * scale), round((train + validation) * scale)
+        return [
+            len(edges) if g in self.holdout else bisect_right(edges, bucket_of(g, self.seed)) for g in groups
+        ]

@@ -21,11 +21,8 @@ def by_recording(clips: Iterable[Clip]) -> list[list[Clip]]:
 
 def spans_of(clips: list[Clip]) -> Iterator[tuple[Clip, Iterable[Audio]]]:
     """Each clip of one recording, with its blocks of samples. Reading the blocks may raise ClipError."""
-
-    def blocks() -> Iterator[Audio]:
-        yield from clips[0].recording.blocks(clips[0].sha256)
-
-    return zip(clips, split_spans(blocks(), [clip.bounds for clip in clips]), strict=True)
+    blocks = clips[0].recording.blocks(clips[0].sha256)
+    return zip(clips, split_spans(blocks, [clip.bounds for clip in clips]), strict=True)
 
 
 def write_recordings(folder: Path, clips: Iterable[Clip]) -> dict[str, str]:

@@ -1,34 +1,48 @@
-"""`packer cut`: recordings in; audio files, a manifest and an account of what was left out, out."""
+"""`packer cut`: from long recordings to audio files, a manifest, and an account of what was left out."""
 
 import hashlib
 import re
 import tempfile
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator, Sequence
+from contextlib import closing
 from dataclasses import dataclass, field
-from functools import cache, partial
-from itertools import chain
+from functools import partial
+from itertools import groupby
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import msgspec
+import numpy as np
+import pyarrow.compute as pc
 
+from packer import audio
+from packer.audio.recordings import split_spans
+from packer.audio.spool import SPEECH, UNCHANGED, Spooled, SpoolWriter, spool_blocks
+from packer.core.arrays import group_rows, keys_of, to_numpy
+from packer.core.cache import Cache, PackReader
 from packer.core.errors import ClipError, DataError
-from packer.core.hardware import DeviceChoice, PrecisionChoice, place
+from packer.core.limits import MAX_RECORDING_S
 from packer.core.output import output_folder, write_jsonl
-from packer.core.processes import batched, process_map
+from packer.core.processes import batched
 from packer.core.progress import progress
-from packer.core.records import Notes, Rejection
+from packer.core.records import Rejection
 from packer.core.timebase import to_seconds
-from packer.cut.dividing import Division, divide
-from packer.cut.pieces import LeftOut, notes_of
+from packer.corpus import Clip, Corpus, Input, read_corpus
+from packer.corpus.records import is_known
+from packer.corpus.tables import members_of
+from packer.cut.division import Division, Remainder, divide, notes_of
 from packer.cut.plan import Lengths
-from packer.cut.recording import Recording, write_lossless
-from packer.models.asr import Recogniser, load_recogniser
-from packer.sources import Clip, Input, open_corpus
-from packer.sources.columns import is_known
+from packer.pipeline.plan import refusals
+from packer.pipeline.runners.runner import Runner
+from packer.pipeline.settings import Settings
+from packer.pipeline.stages import Stage
+from packer.pipeline.stages.words import Recognising
+from packer.pipeline.work import Stored, Work, results_of, share_of, with_cache
 
 _LISTED_REJECTIONS = 20
-_BATCH_CLIPS, _BATCH_BYTES = 64, 4 << 20
+_BATCH_RECORDINGS, _BATCH_BYTES = 64, 4 << 20
+_FLAC_STEPS = 1 << 23  # either side of zero, at 24 bits
+_FLAC_MAX_RATE = 192_000
 
 
 @dataclass(frozen=True)
@@ -41,15 +55,10 @@ class Account:
     duration_s: float
     clips: int
     kept_s: float
-    left_out: list[LeftOut]
+    left_out: list[Remainder]
 
 
-class _Task(NamedTuple):
-    clip: Clip
-    notes: Notes
-    columns: dict[str, Any]  # the user's own, which each piece keeps
-
-
+_Recording = list[tuple[Clip, Stored]]  # the clips that are spans of one file, which is usually one
 _Result = tuple[Account, list[bytes]] | Rejection  # with the lines of the manifest
 
 
@@ -63,90 +72,117 @@ class Cuts:
         return "\n".join(f"  {one.id!r}: {one.reason}" for one in self.rejections[:_LISTED_REJECTIONS])
 
 
-def cut(
-    source: Input,
-    out: Path,
-    lengths: Lengths = Lengths(),  # noqa: B008 (frozen)
-    device: DeviceChoice = "auto",
-    precision: PrecisionChoice = "auto",
-) -> Cuts:
+def cut(source: Input, out: Path, lengths: Lengths, settings: Settings, runner: Runner) -> Cuts:
     """Cut every recording of the input. One that cannot be cut is listed, and costs the others nothing."""
-    load = partial(_load_recogniser, device, precision)
-    cuts = Cuts(out / "clips.jsonl")
+
+    def attempt(cache: Cache) -> Cuts:
+        with output_folder(out, "cut", [source.path, source.audio, source.annotations]) as folder:
+            work, rejections = _listen(source, settings, cache, runner)
+            cuts = Cuts(out / "clips.jsonl", [], rejections)
+            _write_all(work, lengths, cuts, folder)
+        return cuts
+
+    return with_cache(settings, attempt)
+
+
+def listen_to_part(source: Input, settings: Settings, runner: Runner) -> int:
+    """Run the models on the share that `--part` names, into the cache. Returns how many clips that has."""
+    return with_cache(settings, lambda cache: len(_listen(source, settings, cache, runner)[0].corpus))
+
+
+def _listen(source: Input, settings: Settings, cache: Cache, runner: Runner) -> tuple[Work, list[Rejection]]:
+    corpus = read_corpus(source, cache, runner.map)
+    stages: list[Stage] = [Recognising()]
+    refused = refusals(corpus, stages)
+    rejections = [*corpus.rejections, *corpus.duplicate_ids, *_rejections(corpus, refused)]
+    corpus = corpus.take(np.setdiff1d(np.arange(len(corpus)), list(refused)))
+    corpus = corpus.take(share_of(corpus, settings.part))
+    needed = [stage for stage in stages if stage.wanted(corpus).any()]  # else no worker need start
+    work = Work(corpus, needed, settings, cache, runner, MAX_RECORDING_S)
+    work.choose_stack()
+    work.run()
+    return work, rejections + _rejections(corpus, work.unreadable)
+
+
+def _rejections(corpus: Corpus, reasons: dict[int, str]) -> list[Rejection]:
+    return [Rejection(corpus["id"][row].as_py(), reason) for row, reason in reasons.items()]
+
+
+def _write_all(work: Work, lengths: Lengths, cuts: Cuts, folder: Path) -> None:
+    corpus, rows = work.corpus, work.readable()
+    rows = rows[to_numpy(pc.sort_indices(corpus["id"].take(rows)))]
+    rows = rows[np.argsort(group_rows(keys_of("recording", corpus["sha256"].take(rows)))[0], kind="stable")]
+    clips = zip(corpus.clips(rows), work.stored(rows), strict=True)
+    recordings = (list(spans) for _, spans in groupby(clips, lambda clip: clip[0].sha256))
+    batches = batched(recordings, _BATCH_RECORDINGS, lambda spans: spans[0][0].recording.size, _BATCH_BYTES)
     with (
-        output_folder(out, "cut", [source.path, source.audio, source.annotations]) as folder,
-        process_map() as mapper,
-        open_corpus(source, mapper) as corpus,
         (folder / cuts.manifest.name).open("wb") as manifest,
-        progress("Cutting", len(corpus.clips), "recordings") as advance,
+        progress("Cutting", len(rows), "recordings") as advance,
     ):
-        cuts.rejections.extend([*corpus.rejections, *corpus.duplicate_ids])
-
-        def tasks(with_words: bool) -> Iterator[_Task]:
-            for clip in sorted(corpus.clips, key=lambda clip: clip.id):
-                try:
-                    if clip.has_words == with_words:
-                        yield _Task(clip, corpus.notes(clip), _users_columns(corpus.columns(clip)))
-                except ClipError as error:
-                    cuts.rejections.append(Rejection(clip.id, str(error)))
-
-        # Recordings that have words need no model, and go to all cores. The model uses them all by itself.
-        batches = batched(tasks(True), _BATCH_CLIPS, lambda task: task.clip.audio.size, _BATCH_BYTES)
-        given = chain.from_iterable(mapper(partial(_cut_batch, folder, lengths, load), batches))
-        for result in chain(given, map(partial(_cut_one, folder, lengths, cache(load)), tasks(False))):
-            if isinstance(result, Rejection):
-                cuts.rejections.append(result)
-            else:
-                cuts.accounts.append(result[0])
-                manifest.writelines(result[1])
-            advance(1)
-        if not cuts.accounts:
-            raise DataError(f"No recording could be cut, so nothing was written.\n{cuts.first_rejections()}")
-        write_jsonl(folder / "left-out.jsonl", (line for one in cuts.accounts for line in one.left_out))
-        write_jsonl(folder / "rejected.jsonl", cuts.rejections)
-    return cuts
-
-
-def _load_recogniser(device: DeviceChoice, precision: PrecisionChoice) -> Recogniser:
-    return load_recogniser(place(device, precision))
-
-
-def _users_columns(columns: dict[str, Any]) -> dict[str, Any]:
-    """Nested columns that we do not know may hold times, which would be wrong in a clip."""
-    return {name: v for name, v in columns.items() if not is_known(name) and not isinstance(v, dict | list)}
+        for results in work.runner.map(partial(_cut_batch, work.stages, lengths, folder.resolve()), batches):
+            for result in results:
+                if isinstance(result, Rejection):
+                    cuts.rejections.append(result)
+                else:
+                    cuts.accounts.append(result[0])
+                    manifest.writelines(result[1])
+            advance(len(results))
+    if not cuts.accounts:
+        raise DataError(f"No recording could be cut, so nothing was written.\n{cuts.first_rejections()}")
+    write_jsonl(folder / "left-out.jsonl", (line for one in cuts.accounts for line in one.left_out))
+    write_jsonl(folder / "rejected.jsonl", cuts.rejections)
 
 
 def _cut_batch(
-    folder: Path, lengths: Lengths, recogniser: Callable[[], Recogniser], batch: list[_Task]
+    stages: Sequence[Stage], lengths: Lengths, folder: Path, batch: list[_Recording]
 ) -> list[_Result]:
-    return [_cut_one(folder, lengths, recogniser, task) for task in batch]
+    results: list[_Result] = []
+    # The samples wait beside the output, since the system's temporary folder may be in memory.
+    with (
+        tempfile.TemporaryDirectory(dir=folder) as scratch,
+        closing(SpoolWriter(scratch)) as unchanged,
+        closing(SpoolWriter(scratch)) as speech,
+        PackReader() as reader,
+    ):
+        for recording in batch:
+            first = recording[0][0]
+            spans = split_spans(first.recording.blocks(first.sha256), [clip.bounds for clip, _ in recording])
+            for blocks, (clip, stored) in zip(spans, recording, strict=True):
+                try:
+                    heard = results_of(stages, stored, reader).get("words")
+                    writers = {UNCHANGED: unchanged} | ({SPEECH: speech} if heard else {})
+                    spooled = spool_blocks(blocks, writers, MAX_RECORDING_S)
+                    division = divide(clip, clip.notes(reader), spooled, heard, lengths)
+                except ClipError as error:
+                    results.append(Rejection(clip.id, str(error)))
+                    continue
+                users = _users_columns(clip.records[0].json(reader))
+                rows = _write_clips(clip, users, spooled[UNCHANGED], division, folder)
+                lines = [msgspec.json.encode(row) + b"\n" for row in rows]
+                results.append((_account(clip, spooled[UNCHANGED], division), lines))
+    return results
 
 
-def _cut_one(folder: Path, lengths: Lengths, recogniser: Callable[[], Recogniser], task: _Task) -> _Result:
-    with tempfile.TemporaryDirectory(dir=folder) as scratch:  # the system's may be in memory
-        try:
-            recording = Recording(task.clip, scratch)
-            division = divide(task.clip, task.notes, recording, lengths, recogniser)
-        except ClipError as error:
-            return Rejection(task.clip.id, str(error))
-        rows = _write_clips(task.clip, task.columns, recording, division, folder)
-        return _account(task.clip, recording, division), [msgspec.json.encode(row) + b"\n" for row in rows]
+def _users_columns(record: bytes) -> dict[str, Any]:
+    """Nested columns that we do not know may hold times, which would be wrong in a clip."""
+    members = members_of(record).items()
+    return {name: raw for name, raw in members if not is_known(name) and memoryview(raw)[0] not in b"[{"}
 
 
 def _write_clips(
-    clip: Clip, users: dict[str, Any], recording: Recording, division: Division, folder: Path
+    clip: Clip, users: dict[str, Any], samples: Spooled, division: Division, folder: Path
 ) -> Iterator[dict[str, Any]]:
     """Writes each clip's audio, and yields its row of the manifest."""
     # An id is any text, and two may differ only in case: the hash keeps their folders apart.
     readable = re.sub(r"\W+", "-", clip.id).strip("-")[-40:]
     home = folder / "audio" / f"{readable}-{hashlib.sha256(clip.id.encode()).hexdigest()[:8]}".lstrip("-")
     home.mkdir(parents=True, exist_ok=True)  # a batch whose process died is run again
-    excerpts = recording.excerpts(piece.samples for piece in division.pieces)
-    for position, (piece, excerpt) in enumerate(zip(division.pieces, excerpts, strict=True)):
+    for position, excerpt in enumerate(division.excerpts):
+        sound = audio.Audio(samples[excerpt.samples.start : excerpt.samples.stop], samples.rate)
         row = {
             "id": f"{clip.id}-{position:04d}",
-            "audio": write_lossless(home / f"{position:04d}", excerpt).relative_to(folder).as_posix(),
-            "duration": excerpt.duration_s,
+            "audio": _write_lossless(home / f"{position:04d}", sound).relative_to(folder).as_posix(),
+            "duration": sound.duration_s,
             "language": clip.language,
             "voice": clip.voice,
             "scenario": clip.scenario,
@@ -154,17 +190,30 @@ def _write_clips(
             "split": clip.split,
             "track": clip.id,
             "position": position,
-            "track_start": to_seconds(piece.samples.start, recording.rate),
-            "track_end": to_seconds(piece.samples.stop, recording.rate),
-            **msgspec.to_builtins(notes_of(piece, division.notes, recording.rate)),
+            "track_start": to_seconds(excerpt.samples.start, samples.rate),
+            "track_end": to_seconds(excerpt.samples.stop, samples.rate),
+            **msgspec.to_builtins(notes_of(excerpt, division.notes, samples.rate)),
         }
         ours = {name: value for name, value in row.items() if value is not None}
         yield ours | {name: value for name, value in users.items() if name not in ours}
 
 
-def _account(clip: Clip, recording: Recording, division: Division) -> Account:
-    kept_s = to_seconds(sum(len(piece.samples) for piece in division.pieces), recording.rate)
-    clips = len(division.pieces)
+def _write_lossless(stem: Path, sound: audio.Audio) -> Path:
+    """FLAC where 24 bits hold the samples exactly, else a WAV of floats, as a decoded MP3 needs."""
+    scaled = sound.samples * _FLAC_STEPS
+    whole = np.array_equal(scaled, np.clip(np.rint(scaled), -_FLAC_STEPS, _FLAC_STEPS - 1))
+    if whole and sound.rate <= _FLAC_MAX_RATE:
+        audio.write(path := stem.with_suffix(".flac"), sound)
+    else:  # not soundfile, which stamps such a file with the time, and so changes its hash at every run
+        from scipy.io import wavfile  # slow to import
+
+        wavfile.write(path := stem.with_suffix(".wav"), sound.rate, sound.samples)
+    return path
+
+
+def _account(clip: Clip, samples: Spooled, division: Division) -> Account:
+    kept_s = to_seconds(sum(len(excerpt.samples) for excerpt in division.excerpts), samples.rate)
+    clips = len(division.excerpts)
     return Account(
-        clip.id, clip.language, division.words_from, recording.duration_s, clips, kept_s, division.left_out
+        clip.id, clip.language, division.words_from, samples.duration_s, clips, kept_s, division.left_out
     )

@@ -46,8 +46,8 @@ class Lengths:
             )
 
 
-class _Unit(NamedTuple):
-    """Words and events that overlap, and so cannot be parted."""
+class _Atom(NamedTuple):
+    """What no cut may divide: a word or an event, or several that overlap."""
 
     start: float
     end: float
@@ -56,16 +56,16 @@ class _Unit(NamedTuple):
 
 def plan(notes: Notes, duration_s: float, avoid: Sequence[Span], lengths: Lengths) -> list[Span]:
     """The clips, in order. None touches a span in `avoid`; those are in order, and hold no word or event."""
-    units = list(_units([*(notes.words or ()), *(notes.events or ())]))
-    if units and not avoid and lengths.min_s <= duration_s <= lengths.max_s:
+    atoms = list(_atoms([*(notes.words or ()), *(notes.events or ())]))
+    if atoms and not avoid and lengths.min_s <= duration_s <= lengths.max_s:
         return [Span(0.0, duration_s)]
     sentence_ends = sorted(sentence.end for sentence in notes.sentences or ())
     edges = [0.0, *(edge for span in avoid for edge in span), duration_s]
     rooms = list(map(Span, edges[::2], edges[1::2]))
-    by_room: dict[Span, list[_Unit]] = {}
-    for unit in units:
-        room = rooms[bisect_right(rooms, unit.start, key=lambda room: room.start) - 1]
-        by_room.setdefault(room, []).append(unit)
+    by_room: dict[Span, list[_Atom]] = {}
+    for atom in atoms:
+        room = rooms[bisect_right(rooms, atom.start, key=lambda room: room.start) - 1]
+        by_room.setdefault(room, []).append(atom)
     shortest_s, longest_s = lengths.min_s + _ROUNDING_S, lengths.max_s - _ROUNDING_S
     return [
         clip
@@ -74,38 +74,38 @@ def plan(notes: Notes, duration_s: float, avoid: Sequence[Span], lengths: Length
     ]
 
 
-def _units(items: Sequence[Word | Event]) -> Iterator[_Unit]:
-    unit = None
+def _atoms(items: Sequence[Word | Event]) -> Iterator[_Atom]:
+    atom = None
     for item in sorted(items, key=lambda item: (item.start, item.end)):
         word = item if isinstance(item, Word) else None
         # A word of no length goes with the word that it touches.
-        if unit and (item.start < unit.end or item.end == unit.end or item.start == unit.start):
-            unit = _Unit(unit.start, max(unit.end, item.end), word or unit.last_word)
+        if atom and (item.start < atom.end or item.end == atom.end or item.start == atom.start):
+            atom = _Atom(atom.start, max(atom.end, item.end), word or atom.last_word)
             continue
-        if unit:
-            yield unit
-        unit = _Unit(item.start, item.end, word)
-    if unit:
-        yield unit
+        if atom:
+            yield atom
+        atom = _Atom(item.start, item.end, word)
+    if atom:
+        yield atom
 
 
 def _clips(
-    units: Sequence[_Unit], room: Span, sentence_ends: Sequence[float], min_s: float, max_s: float
+    atoms: Sequence[_Atom], room: Span, sentence_ends: Sequence[float], min_s: float, max_s: float
 ) -> list[Span]:
-    starts, ends = np.array([unit.start for unit in units]), np.array([unit.end for unit in units])
+    starts, ends = np.array([atom.start for atom in atoms]), np.array([atom.end for atom in atoms])
     middles = np.concatenate([[room.start], (ends[:-1] + starts[1:]) / 2, [room.end]])
     earliest = np.maximum(middles[:-1], starts - _MAX_MARGIN_S)
     latest = np.minimum(middles[1:], ends + _MAX_MARGIN_S)
     kept_silence = np.concatenate([[0], np.maximum(starts[1:] - ends[:-1] - _LONG_PAUSE_S, 0).cumsum()])
-    cut_costs = [*(_cut_cost(*neighbours, sentence_ends) for neighbours in pairwise(units)), 0.0]
+    cut_costs = [*(_cut_cost(*neighbours, sentence_ends) for neighbours in pairwise(atoms)), 0.0]
     middling_s, spread_s = (max_s + min_s) / 2, (max_s - min_s) / 2
 
-    best = np.zeros(len(units) + 1)  # the cost of the first so many units
-    first_of: list[int | None] = []  # the first unit of the clip that ends with this one; None if left out
-    for last, unit in enumerate(units):
-        firsts = np.arange(np.searchsorted(starts, unit.end - max_s), last + 1)
+    best = np.zeros(len(atoms) + 1)  # the cost of the first so many atoms
+    first_of: list[int | None] = []  # the first atom of the clip that ends with this one; None if left out
+    for last, atom in enumerate(atoms):
+        firsts = np.arange(np.searchsorted(starts, atom.end - max_s), last + 1)
         firsts = firsts[latest[last] - earliest[firsts] >= min_s]
-        spoken_s = np.maximum(unit.end - starts[firsts], min_s)
+        spoken_s = np.maximum(atom.end - starts[firsts], min_s)
         costs = best[firsts] + cut_costs[last] + ((spoken_s - middling_s) / spread_s) ** 2
         costs += _KEPT_SILENCE_COST * (kept_silence[last] - kept_silence[firsts])
         left_out = best[last] + _LEFT_OUT_COST
@@ -113,18 +113,18 @@ def _clips(
         first_of.append(int(firsts[costs.argmin()]) if best[last + 1] < left_out else None)
 
     clips = []
-    last = len(units) - 1
+    last = len(atoms) - 1
     while last >= 0:
         if (first := first_of[last]) is None:
             last -= 1
             continue
-        spoken = Span(units[first].start, units[last].end)
+        spoken = Span(atoms[first].start, atoms[last].end)
         clips.append(_with_margins(spoken, Span(float(earliest[first]), float(latest[last])), min_s, max_s))
         last = first - 1
     return clips[::-1]
 
 
-def _cut_cost(before: _Unit, after: _Unit, sentence_ends: Sequence[float]) -> float:
+def _cut_cost(before: _Atom, after: _Atom, sentence_ends: Sequence[float]) -> float:
     pause_s = after.start - before.end
     text = before.last_word.text if before.last_word else "."  # an event stands for itself
     given_end = bisect_right(sentence_ends, before.start) < bisect_right(sentence_ends, after.start)

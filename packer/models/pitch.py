@@ -1,6 +1,7 @@
 """Pitch and level every 10 ms, from the SwiftF0 tracker."""
 
 import os
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache
 from typing import TYPE_CHECKING, Self
@@ -9,9 +10,6 @@ import numpy as np
 from isal import isal_zlib
 from numpy.typing import NDArray
 
-from packer import audio
-from packer.core.cache import Key, key_of
-from packer.core.package import versions
 from packer.core.records import Samples, Waveform
 from packer.core.timebase import SPEECH_RATE, frame_count
 
@@ -57,14 +55,11 @@ class Track:
         return cls(high * np.uint16(256) + low, level.view(np.int8))
 
 
-def track_key(audio_sha256: str) -> Key:
-    """Where the cache keeps a recording's track, whichever command made it."""
-    libraries = versions(*audio.LIBRARIES, *LIBRARIES)
-    return key_of("track", audio.AUDIO_VERSION, PITCH_VERSION, libraries, audio_sha256)
+def track(speech: Waveform, advance: Callable[[float], object] = float) -> Track:
+    """The track of `[samples, 1]` at SPEECH_RATE, on one thread and one window at a time.
 
-
-def track(speech: Waveform) -> Track:
-    """The track of `[samples, 1]` at SPEECH_RATE, on one thread and one window at a time."""
+    `advance` is told the seconds of each window.
+    """
     samples = speech.shape[0]
     starts = range(0, samples, _WINDOW)
     peak = max((float(np.abs(speech[start : start + _WINDOW]).max()) for start in starts), default=0.0)
@@ -78,6 +73,7 @@ def track(speech: Waveform) -> Track:
         span = slice(start // _FRAME, frame_count(end, _FRAME))
         times = (np.arange(span.start, span.stop) - heard_from // _FRAME + 0.5) / FRAME_RATE
         found.cents[span], found.level_db[span] = _listen(speech[heard_from : end + _MARGIN], gain, times)
+        advance((end - start) / SPEECH_RATE)
     return found
 
 

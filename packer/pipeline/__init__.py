@@ -1,1 +1,1 @@
-"""Plan, work, publish. `planning` reads metadata, `unit` does the work on clips, `assembly` writes shards."""
+"""The pipeline runs stages over a corpus. A build then composes text and writes shards."""

@@ -1,38 +1,49 @@
-"""One build, from settings to a published release."""
+"""One build, from settings to a release."""
 
+import os
 import time
-from collections.abc import Iterator
-from contextlib import suppress
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from contextlib import closing
 from dataclasses import dataclass
 from datetime import UTC, datetime
-from functools import partial
-from itertools import chain
 from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow.compute as pc
+from msgspec.structs import asdict
 
 from packer import audio
-from packer.core.cache import Cache, DamagedPack
-from packer.core.errors import DataError, UsageError
+from packer.core.arrays import Rows
+from packer.core.cache import Cache
+from packer.core.errors import DataError, PackerError, UsageError
+from packer.core.files import file_stamp, sha256_file
 from packer.core.hardware import usable_cores
 from packer.core.limits import LONG_CLIP_S
 from packer.core.package import VERSION, versions
-from packer.core.progress import note
-from packer.core.records import CodecSpec, Rejection, Split
+from packer.core.records import SPLITS, Rejection, Split
+from packer.corpus import read_corpus
 from packer.instruction.scored import Wording
-from packer.models import codec, pitch
+from packer.models import codec
 from packer.models.pinned import pinned_models
-from packer.pipeline import work
-from packer.pipeline.assembly import Accepted, shard_tasks
-from packer.pipeline.planning import Plan, check_no_leak, make_plan
-from packer.pipeline.products import Keys, stack_label
-from packer.pipeline.publishing import publish, published_stack, splits_to_keep
-from packer.pipeline.runner import Runner
-from packer.pipeline.settings import Settings
-from packer.pipeline.stacks import choose_stack
-from packer.pipeline.unit import Job, UnitResult
+from packer.pipeline.assembly import assemble
+from packer.pipeline.compose import Composer
+from packer.pipeline.plan import Plan, check_no_leak, input_of, make_plan
+from packer.pipeline.runners import open_runner
+from packer.pipeline.runners.runner import Runner
+from packer.pipeline.selection import Selection
+from packer.pipeline.settings import Settings, load_settings
+from packer.pipeline.stages import stages_of
+from packer.pipeline.texts import Texts, compose_all
+from packer.pipeline.unit import Tally
+from packer.pipeline.work import Work, share_of, with_cache
+from packer.release import Release
 from packer.release import format as fmt
-from packer.release.folder import check_replaceable
-from packer.release.shards import WrittenShards
-from packer.sources import Clip
+from packer.release.documents import About, write_document, write_documents
+from packer.release.folder import check_replaceable, replacing
+from packer.release.reader import read_document, read_manifest
+from packer.release.shards import WrittenShards, link_or_copy
 
 
 @dataclass(frozen=True)
@@ -40,13 +51,13 @@ class BuildResult:
     path: Path
     planned: dict[Split, int]  # clips of each split asked for, before any was decoded
     rejections: list[Rejection]
-    manifest: fmt.Manifest | None = None  # None after a dry run or a part, which publish nothing
+    manifest: fmt.Manifest | None = None  # None after a dry run or a part, which write no release
     run: fmt.Run | None = None
     advice: tuple[str, ...] = ()
 
 
 class ClipsRejected(DataError):
-    """Clips were rejected, and nothing was published."""
+    """Clips were rejected, and no release was written."""
 
     def __init__(self, rejections: list[Rejection], origins: dict[str, str], advice: str) -> None:
         self.rejections = sorted(rejections)
@@ -58,132 +69,166 @@ class ClipsRejected(DataError):
         super().__init__("\n".join([f"{count} rejected:", *lines, advice]))
 
 
+def build(
+    input: str | os.PathLike[str] | None = None,
+    *,
+    config: str | os.PathLike[str] | None = None,
+    **settings: Any,
+) -> BuildResult:
+    """Build a release, as `packer build` does. Settings have the flags' names: `skip_bad=True`.
+
+    Raises UsageError for wrong settings and DataError for faults in the input; then `out` is unchanged.
+    """
+    loaded = load_settings(config, input=input, **settings)
+    with closing(open_runner(loaded)) as runner:
+        return run_build(loaded, runner)
+
+
 def run_build(settings: Settings, runner: Runner) -> BuildResult:
-    started = time.monotonic()
     if not settings.part:
         check_replaceable(settings.out)
-    _prepare_cache(settings)
-    results: list[UnitResult] = []
-    repaired: set[str] = set()
-    while True:
-        cache = Cache(settings.cache)
-        try:
-            return _Build(settings, cache, runner, results, started).run()
-        except DamagedPack as damage:
-            if (pack := damage.args[0]) in repaired:
-                raise
-            note("Part of the cache is damaged; that work is being done again.")
-            repaired.add(pack)
-            cache.repair(pack)
-        finally:
-            cache.mark_used()
-
-
-def _prepare_cache(settings: Settings) -> None:
     if settings.cache.resolve().is_relative_to(settings.out.resolve()):
         raise UsageError(f"The cache, {settings.cache}, must not be inside --out: it would be published.")
-    with suppress(FileExistsError):
-        settings.cache.mkdir(parents=True)
-        (settings.cache / ".gitignore").write_text("*\n")
-    if not settings.cache.is_dir():
-        raise UsageError(f"--cache {settings.cache} is a file. Name a folder.")
+    return with_cache(settings, _Build(settings, runner).attempt)
 
 
 class _Build:
-    def __init__(
-        self, settings: Settings, cache: Cache, runner: Runner, results: list[UnitResult], started: float
-    ) -> None:
-        self.settings, self.cache, self.runner = settings, cache, runner
-        self.results, self.started = results, started  # of all attempts
-        self.spec = codec.describe(settings.codec)
-        self.wording = Wording(settings.ranks, settings.cues)
-        self.plan = make_plan(settings, cache, runner.map)
+    def __init__(self, settings: Settings, runner: Runner) -> None:
+        self.settings, self.runner = settings, runner
+        self.started = time.monotonic()
+        self.tallies: dict[str, Tally] = defaultdict(Tally)  # of all attempts
+        self.spec = codec.describe(settings.codec, settings.codebooks)
+        self.stages = stages_of(settings)
+        wording = Wording(settings.ranks, settings.cues)
+        self.composer = Composer(self.stages, self.spec.sample_rate, wording, settings.max_wer)
 
-    def run(self) -> BuildResult:
-        settings, plan, cache = self.settings, self.plan, self.cache
-        if plan.duplicate_ids or (plan.faults and not settings.skip_bad):
-            skipping = "" if plan.duplicate_ids else ", or pass --skip-bad to leave them out"
-            advice = f"No audio was decoded yet. Fix these{skipping}."
-            raise ClipsRejected([*plan.duplicate_ids, *plan.faults], plan.origins, advice)
-        check_no_leak(plan)
-        planned = {split: plan.splits.count(split) for split in settings.splits}
+    def attempt(self, cache: Cache) -> BuildResult:
+        settings = self.settings
+        everything = make_plan(read_corpus(input_of(settings), cache, self.runner.map), self.stages, settings)
+        self._stop_at_faults_in_metadata(everything)
+        selection = Selection(settings.where, everything, self.stages) if settings.where else None
+        everything = selection.before_work(everything) if selection else everything
+        check_no_leak(everything)
+        sizes = np.bincount(everything.splits, minlength=len(SPLITS))
+        planned = {split: int(sizes[SPLITS.index(split)]) for split in settings.splits}
         if settings.dry_run:
-            return BuildResult(settings.out, planned, sorted([*plan.faults, *plan.excluded]))
+            return BuildResult(settings.out, planned, sorted([*everything.faults, *everything.left_out]))
 
-        wanted = self._wanted_clips()
-        clips, unchecked, faults = work.check_hashes(wanted, cache)
-        published = published_stack(settings.out)
-        keys_for = partial(Keys, self.spec, wording=self.wording, measure=settings.measure)
-        stack = choose_stack(clips, keys_for, published, settings, cache, self.runner)
-        keys = keys_for(stack)
-        lock = _lock(settings, plan, self.spec, stack, self.wording)
+        plan = everything.take(_rows_in(everything, settings.splits))
+        plan = plan.take(share_of(plan.corpus, settings.part))
+        work = Work(plan.corpus, self.stages, settings, cache, self.runner, tallies=self.tallies)
+        work.choose_stack(_earlier_stack(settings.out))
+        lock = self._lock(everything, work)
         if not settings.part:
-            splits_to_keep(settings, lock)  # better to hear of a mismatch before the work
-
-        job = Job(cache.folder, settings.codec, self.spec, stack_label(stack), self.wording)
-        results = work.do_work(job, clips, unchecked, keys, cache, self.runner)
-        self.results += results
-        faults += [rejection for result in results for rejection in result.unreadable]
-        accepted, left_out = self._sort_out(clips, faults, keys)
-        if faults and not settings.skip_bad:
-            advice = "Nothing was published; finished work is kept. Fix these, or pass --skip-bad."
-            raise ClipsRejected(faults, {clip.id: clip.origin for clip in wanted}, advice)
-        rejections = sorted([*plan.faults, *plan.excluded, *faults, *left_out])
+            self._splits_to_keep(lock)  # better to hear of a mismatch before the work
+        work.run()
+        texts = compose_all(work, self.composer)
+        self._stop_at_faults_in_audio(plan, texts)
+        rows, unselected = np.flatnonzero(texts.samples), list[Rejection]()
+        if selection:
+            rows, unselected = selection.after_work(plan, texts, self.spec, cache)
+        rejections = sorted([*plan.faults, *plan.left_out, *texts.rejections, *unselected])
         if settings.part:
             return BuildResult(settings.out, planned, rejections)
-        count = sum(map(len, accepted.values()))
-        if rejections and not count and (settings.split == "all" or not plan.clips):
-            raise ClipsRejected(rejections, plan.origins, "No clip is left, so nothing was published.")
+        if rejections and not len(rows) and (settings.split == "all" or not len(everything.corpus)):
+            raise ClipsRejected(rejections, plan.origins, "No clip is left, so no release was written.")
 
-        tasks = chain.from_iterable(
-            shard_tasks(split, items, settings.shards, self.spec, plan, keys, cache)
-            for split, items in accepted.items()
+        out = settings.out.resolve()
+        with replacing(out) as staged:
+            check_replaceable(out)  # again: the work may have taken hours
+            kept = self._splits_to_keep(lock)
+            written, theirs = _carry_over(kept, everything, out, staged)
+            written += assemble(plan, rows, work, texts, self.spec, staged, out)
+            manifest = self._write_documents(staged, written, kept, [*rejections, *theirs], lock)
+            write_document(staged / fmt.RUN, run := self._describe_run(len(rows), lock.stack, written))
+        return BuildResult(
+            settings.out, planned, rejections, manifest, run, tuple(self._advice(plan, rows, texts))
         )
-        describe_run = partial(self._describe_run, count, stack)
-        manifest, run = publish(tasks, count, rejections, plan, lock, settings, self.runner.map, describe_run)
-        return BuildResult(settings.out, planned, rejections, manifest, run, tuple(self._advice(accepted)))
 
-    def _advice(self, accepted: dict[Split, list[Accepted]]) -> Iterator[str]:
-        most = LONG_CLIP_S * self.spec.sample_rate
-        if long := [item.clip.id for items in accepted.values() for item in items if item.samples > most]:
-            yield (
-                f"Clips over {LONG_CLIP_S} s are too long to train on, and there are {len(long):,}, such as "
-                f"{long[0]!r}. `packer cut` divides them at pauses."
-            )
-        if set("[]*?") & set(str(self.settings.out.resolve())):
-            yield "`datasets` reads [ ] * and ? in a folder's path as a pattern: rename it before loading it."
+    def _stop_at_faults_in_metadata(self, plan: Plan) -> None:
+        duplicates = plan.corpus.duplicate_ids
+        if duplicates or (plan.faults and not self.settings.skip_bad):
+            skipping = "" if duplicates else ", or pass --skip-bad to leave them out"
+            advice = f"No audio was decoded yet. Fix these{skipping}."
+            raise ClipsRejected([*duplicates, *plan.faults], plan.origins, advice)
 
-    def _wanted_clips(self) -> list[Clip]:
-        wanted = self.settings.splits
-        clips = [
-            clip for clip, split in zip(self.plan.clips, self.plan.splits, strict=True) if split in wanted
+    def _stop_at_faults_in_audio(self, plan: Plan, texts: Texts) -> None:
+        faults = [rejection for rejection in texts.rejections if rejection.check == "input"]
+        if faults and not self.settings.skip_bad:
+            rows = plan.corpus.rows_of([fault.id for fault in faults])
+            origins = zip(plan.corpus["id"].take(rows).to_pylist(), plan.corpus.origins_of(rows), strict=True)
+            advice = "No release was written; finished work is kept. Fix these, or pass --skip-bad."
+            raise ClipsRejected(faults, dict(origins), advice)
+
+    def _lock(self, everything: Plan, work: Work) -> fmt.Lock:
+        assert work.stack  # the codec runs on a device
+        settings, wording = self.settings, self.composer.wording
+        used = [
+            stage for stage in self.stages if stage.name == "codes" or stage.wanted(everything.corpus).any()
         ]
-        part, parts = self.settings.part or (0, 1)
-        # Runs of neighbours, so that each part reads its own few TARs.
-        return clips[len(clips) * part // parts : len(clips) * (part + 1) // parts]
+        in_feeders = {name for stage in self.stages if not stage.on_device for name in stage.libraries}
+        return fmt.Lock(
+            packer=VERSION,
+            plan_sha256=everything.sha256(),
+            instruction_format=wording.format_id,
+            codec=self.spec,
+            models={name: pinned_models()[name] for stage in used for name in stage.pinned_models()},
+            stack=work.stack,
+            libraries=versions("isal", "msgspec", "numpy", "pyarrow", *audio.LIBRARIES, *sorted(in_feeders)),
+            settings=fmt.LockedSettings(
+                seed=settings.seed,
+                ratios=settings.ratios,
+                holdout=sorted(everything.rule.holdout),
+                shards=settings.shards,
+                limit=settings.limit,
+                score_statistics=wording.identity,
+                measure=settings.measure,
+                max_wer=settings.max_wer,
+                language=settings.language,
+                voice=settings.voice,
+                where=settings.where,
+            ),
+        )
 
-    def _sort_out(
-        self, clips: list[Clip], faults: list[Rejection], keys: Keys
-    ) -> tuple[dict[Split, list[Accepted]], list[Rejection]]:
-        """Clips to pack, and those over `max_wer`. Clips that could not be composed join `faults`."""
-        unreadable = {rejection.id for rejection in faults}
-        clips = [clip for clip in clips if clip.id not in unreadable]
-        accepted: dict[Split, list[Accepted]] = {split: [] for split in self.settings.splits}
-        left_out = []
-        limit = self.settings.max_wer
-        for clip, outcome in zip(clips, work.read_outcomes(clips, keys, self.cache), strict=True):
-            if outcome.fault:
-                faults.append(Rejection(clip.id, outcome.fault))
-            elif limit is not None and (wer := outcome.script_wer or 0) > limit:
-                reason = f"the word error rate against the script is {wer:.3f}, over --max-wer {limit:g}"
-                left_out.append(Rejection(clip.id, reason, "max-wer"))
-            else:
-                accepted[self.plan.split_of(clip)].append(Accepted(clip, outcome.samples))
-        return accepted, left_out
+    def _splits_to_keep(self, lock: fmt.Lock) -> list[Split]:
+        """The earlier release's splits that this build was not asked for. They must fit the new ones."""
+        settings = self.settings
+        if settings.split == "all" or not (settings.out / fmt.MANIFEST).exists():
+            return []
+        others = [split for split in read_manifest(settings.out).splits if split != settings.split]
+        earlier = read_document(settings.out, fmt.LOCK, fmt.Lock)
+        if others and earlier != lock:
+            changed = [name for name, value in asdict(lock).items() if value != getattr(earlier, name)]
+            raise UsageError(
+                f"{settings.out} holds {' and '.join(others)} from another plan, which {settings.split} "
+                f"cannot join (what differs: {', '.join(changed).replace('plan_sha256', 'the input')}). "
+                "Build with --split all, or choose another --out."
+            )
+        return others
+
+    def _write_documents(
+        self,
+        staged: Path,
+        written: list[WrittenShards],
+        kept: list[Split],
+        rejections: list[Rejection],
+        lock: fmt.Lock,
+    ) -> fmt.Manifest:
+        settings = self.settings
+        written = sorted((w for w in written if w.shards), key=lambda w: SPLITS.index(w.shards[0].split))
+        shards = [shard for result in written for shard in result.shards]
+        for shard in shards:
+            if (file_stamp(staged / shard.path) or [None])[0] != shard.size:
+                raise UsageError(
+                    f"A worker wrote {shard.path}, but not here. Every node must share {staged.parent}."
+                )
+        about = About(settings.title, settings.description, settings.license)
+        indexes = [result.index for result in written]
+        return write_documents(staged, [*settings.splits, *kept], shards, indexes, rejections, lock, about)
 
     def _describe_run(self, clips: int, stack: fmt.Stack, written: list[WrittenShards]) -> fmt.Run:
-        wall_s = time.monotonic() - self.started
-        ran_models = any(result.encoded_clips or result.recognised_clips for result in self.results)
+        wall_s, encoded = time.monotonic() - self.started, self.tallies["codes"]
+        ran_models = any(self.tallies[stage.name].clips for stage in self.stages if stage.on_device)
         kept = sum(result.kept for result in written)
         return fmt.Run(
             finished_at=datetime.now(UTC).isoformat(timespec="seconds"),
@@ -192,35 +237,49 @@ class _Build:
             cores=usable_cores(),
             clips=clips,
             clips_per_s=round(clips / wall_s, 3),
-            encoded_clips=sum(result.encoded_clips for result in self.results),
-            encode_audio_s=round(sum(result.encode_audio_s for result in self.results), 6),
-            encode_wall_s=round(sum(result.encode_wall_s for result in self.results), 6),
-            recognised_clips=sum(result.recognised_clips for result in self.results),
+            encoded_clips=encoded.clips,
+            encode_audio_s=round(encoded.audio_s, 6),
+            encode_wall_s=round(encoded.wall_s, 6),
+            recognised_clips=self.tallies["words"].clips,
             shards_written=sum(len(result.shards) for result in written) - kept,
             shards_kept=kept,
         )
 
+    def _advice(self, plan: Plan, rows: Rows, texts: Texts) -> Iterator[str]:
+        if len(long := rows[texts.samples[rows] > LONG_CLIP_S * self.spec.sample_rate]):
+            yield (
+                f"Clips over {LONG_CLIP_S} s are too long to train on, and there are {len(long):,}, such as "
+                f"{plan.corpus['id'][long[0]].as_py()!r}. `packer cut` divides them at pauses."
+            )
+        if set("[]*?") & set(str(self.settings.out.resolve())):
+            yield "`datasets` reads [ ] * and ? in a folder's path as a pattern: rename it before loading it."
 
-def _lock(settings: Settings, plan: Plan, spec: CodecSpec, stack: fmt.Stack, wording: Wording) -> fmt.Lock:
-    used = {spec.name, *(() if all(clip.has_words for clip in plan.clips) else ("parakeet",))}
-    return fmt.Lock(
-        packer=VERSION,
-        plan_sha256=plan.sha256(),
-        instruction_format=wording.format_id,
-        codec=spec,
-        models={name: model for name, model in pinned_models().items() if name in used},
-        stack=stack,
-        libraries=versions("isal", "msgspec", "numpy", "pyarrow", *audio.LIBRARIES, *pitch.LIBRARIES),
-        settings=fmt.LockedSettings(
-            seed=settings.seed,
-            ratios=settings.ratios,
-            holdout=sorted(plan.rule.holdout),
-            shards=settings.shards,
-            limit=settings.limit,
-            score_statistics=wording.identity,
-            measure=settings.measure,
-            max_wer=settings.max_wer,
-            language=settings.language,
-            voice=settings.voice,
-        ),
-    )
+
+def _rows_in(plan: Plan, splits: Sequence[Split]) -> Rows:
+    return np.flatnonzero(np.isin(plan.splits, [SPLITS.index(split) for split in splits]))
+
+
+def _earlier_stack(out: Path) -> fmt.Stack | None:
+    try:
+        return read_document(out, fmt.LOCK, fmt.Lock).stack
+    except PackerError:
+        return None
+
+
+def _carry_over(
+    splits: list[Split], plan: Plan, out: Path, staged: Path
+) -> tuple[list[WrittenShards], list[Rejection]]:
+    """The shards and the rejections of splits that an earlier build made under the same plan."""
+    if not splits:
+        return [], []
+    earlier, written = Release(out), []
+    for split in splits:
+        shards = [shard for shard in earlier.manifest.shards if shard.split == split]
+        for shard in shards:
+            if not (source := out / shard.path).is_file() or sha256_file(source) != shard.sha256:
+                raise DataError(f"{source} is missing or damaged. Build with --split all to write it again.")
+            link_or_copy(source, staged / shard.path)
+        written.append(WrittenShards(shards, earlier.index().filter(pc.field("split") == split), len(shards)))
+    theirs = plan.corpus.take(_rows_in(plan, splits))
+    rejected = set(theirs["id"].take(theirs.rows_of([r.id for r in earlier.rejections])).to_pylist())
+    return written, [rejection for rejection in earlier.rejections if rejection.id in rejected]

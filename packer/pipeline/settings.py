@@ -15,7 +15,7 @@ from msgspec import Meta, Struct
 from packer.core.errors import UsageError
 from packer.core.hardware import DeviceChoice, PrecisionChoice
 from packer.core.languages import language_code
-from packer.core.records import SPLITS, Split
+from packer.core.records import DEFAULT_CODEBOOKS, SPLITS, Split
 from packer.core.splits import DEFAULT_RATIOS, DEFAULT_SEED
 from packer.models.pinned import pinned_models
 
@@ -37,6 +37,7 @@ class Settings(Struct, frozen=True, kw_only=True):
     limit: Positive | None = None
     skip_bad: bool = False
     max_wer: Share | None = None
+    where: str | None = None
 
     cues: Literal["default", "plain"] = "default"
     ranks: Path | None = None
@@ -54,6 +55,7 @@ class Settings(Struct, frozen=True, kw_only=True):
     license: str | None = None
 
     codec: str = "moss-v2"
+    codebooks: Positive = DEFAULT_CODEBOOKS
     device: DeviceChoice = "auto"
     precision: PrecisionChoice = "auto"
     workers: Positive | None = None

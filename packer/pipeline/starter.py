@@ -6,10 +6,10 @@ import os
 from pathlib import Path
 
 from packer.core.errors import UsageError
+from packer.corpus.formats.folder import transcript_beside
+from packer.corpus.records import path_id
+from packer.corpus.rows import is_recording, walk
 from packer.pipeline.settings import CONFIG_FILE
-from packer.sources.columns import path_id
-from packer.sources.folders import is_recording, walk
-from packer.sources.listing import transcript_beside
 
 _MANIFEST = Path("clips.csv")
 _COLUMNS = ("audio", "language", "voice", "scenario", "caption", "transcript")

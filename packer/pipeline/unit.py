@@ -1,257 +1,281 @@
-"""The one work unit that every runner runs: decode, run the models, compose, and commit one pack.
+"""A unit of work, as every runner runs it: decode some recordings, run the stages, and commit the results.
 
-A unit reads only what its description points to, and is safe to run twice.
+A unit reads only what it points to, and is safe to run twice.
 """
 
-import hashlib
 import time
-from contextlib import closing
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import ExitStack, closing
 from functools import cache
 from pathlib import Path
+from typing import Any, Protocol
 
-import msgspec
 from msgspec import Struct
 
 from packer import audio
-from packer.audio.spool import Spooled, SpoolWriter, spool_folder
+from packer.audio.recordings import Bounds, UnreadableError, hash_mismatch, split_spans
+from packer.audio.spool import AudioFormat, Spooled, SpoolWriter, spool_blocks, spool_folder
 from packer.core.cache import Key, Location, PackReader, write_pack
 from packer.core.errors import ClipError
 from packer.core.hardware import Placement
-from packer.core.processes import Pool, batched
-from packer.core.records import CodecSpec, Recognition, Rejection
-from packer.core.timebase import SPEECH_RATE, to_seconds
-from packer.instruction.scored import Wording
-from packer.models import asr, codec, pitch
-from packer.pipeline.composing import compose
-from packer.pipeline.products import Encoded, Outcome, text_key
-from packer.release.members import CODES_DTYPE
-from packer.sources import Clip
-from packer.sources.locating import hash_key
-from packer.sources.model import mismatch
-from packer.sources.scanning import merged_notes
+from packer.core.processes import Result, batched
+from packer.corpus import Clip
+from packer.pipeline.meter import DECODING, Reporter
+from packer.pipeline.stages.stage import Stage, StageInput
 
-_DECODE_BATCH = 64  # recordings in one task for a feeder, or fewer once they have this many bytes
-_DECODE_BATCH_BYTES = 1 << 20
+UNIT_CLIPS = 256  # at most, unless they are spans of one recording
+
+_FEEDER = Placement("cpu", "fp32", 1)
+_FEEDER_CLIPS, _FEEDER_AUDIO_S = 64, 60  # in one task for a feeder
+_RESULT, _FAULT = b"\0", b"\1"  # the first byte of a cached value
 
 
 class Job(Struct, frozen=True):
-    """What all units of a build share."""
+    """What all units of a run share."""
 
+    stages: Sequence[Stage]
     cache: Path
-    codec: str
-    spec: CodecSpec
-    stack_label: bytes
-    wording: Wording
+    label: bytes  # of the packs: the stack that runs the models
+    progress: Path
+    commit_s: float  # of audio: results are committed at least this often, so a killed run loses no more
+    max_clip_s: float
 
 
-class Product(Struct, frozen=True, gc=False):
-    """A value that is needed: where the cache has it, or None if it is to be made."""
+class ClipWork(Struct, frozen=True):
+    """What is to be done for one clip."""
 
-    key: Key
-    location: Location | None
-
-
-class ClipTask(Struct, frozen=True):
+    row: int
     clip: Clip
-    notes: list[Location]
-    outcome_key: Key
-    hash_checked: bool
-    measured: bool
+    guessed_s: float
+    hash_key: Key
+    is_hash_checked: bool
+    missing: dict[str, Key]  # by stage: the results to make
+    cached: dict[str, Location]  # by stage: the results that those need, and that the cache has
+    cells: dict[str, Any]
 
 
-class Recording(Struct, frozen=True):
-    """Clips with the same audio: it is decoded and encoded once for all of them."""
-
-    tasks: list[ClipTask]
-    codes: Product
-    words: Product | None
-    track: Product | None
-
-    @property
-    def needs_model(self) -> bool:
-        return _is_missing(self.codes) or _is_missing(self.words)
-
-
+Recording = list[ClipWork]  # the clips of one SHA-256, which is decoded once for all of them
 Unit = list[Recording]
 
 
-class UnitResult(Struct):
+class Tally(Struct):
+    """What one stage did."""
+
     clips: int = 0
-    unreadable: list[Rejection] = []  # faults of the moment, which are not cached
-    encoded_clips: int = 0
-    encode_audio_s: float = 0.0
-    encode_wall_s: float = 0.0
-    recognised_clips: int = 0
+    audio_s: float = 0.0
+    wall_s: float = 0.0
+
+    def add(self, other: "Tally") -> None:
+        self.clips += other.clips
+        self.audio_s += other.audio_s
+        self.wall_s += other.wall_s
 
 
-class Decoded(Struct):
-    """What the unit has learnt and made of one recording so far."""
-
-    hashes: list[tuple[Key, bytes]] = []
-    unreadable: list[Rejection] = []
-    for_codec: Spooled | None = None
-    for_recogniser: Spooled | None = None
-    made: dict[Key, bytes] = {}
+class UnitResult(Struct):
+    tallies: dict[str, Tally]
+    unreadable: dict[int, str]  # by row: faults of the moment, which are not cached
 
 
-def run_unit(job: Job, unit: Unit, feeders: Pool, models: Pool, placement: Placement) -> UnitResult:
-    """Runners keep a few units going for each model process, so that it never waits for the feeders."""
+class Submit(Protocol):
+    def __call__(self, function: Callable[..., Result], /, *arguments: object) -> Callable[[], Result]:
+        """Starts a task. The function returned waits for its result."""
+
+
+class _Decoded(Struct):
+    """The samples of one span in each format that is wanted, or why there are none."""
+
+    audio: dict[AudioFormat, Spooled]
+    fault: str | None = None
+
+    @property
+    def duration_s(self) -> float:
+        return next((spooled.duration_s for spooled in self.audio.values()), 0.0)
+
+
+class _Reading(Struct):
+    clips: dict[int, _Decoded] = {}  # by row
+    hashes: dict[Key, bytes] = {}
+    unreadable: dict[int, str] = {}
+
+
+def read_result(stage: Stage, stored: bytes) -> Any:
+    """A stage's result from its cached value. Raises ClipError if that holds a fault."""
+    if stored[:1] == _FAULT:
+        raise ClipError(stored[1:].decode())
+    return stage.result(stored[1:])
+
+
+def run_unit(job: Job, unit: Unit, feeders: Submit, device: Submit, placement: Placement) -> UnitResult:
+    """Runners keep a few units going for each worker, so that the device never waits for the feeders."""
+    result = UnitResult(defaultdict(Tally), {})
     with spool_folder() as spool:
-        batches = batched(unit, _DECODE_BATCH, lambda r: r.tasks[0].clip.audio.size, _DECODE_BATCH_BYTES)
-        waits = [feeders.submit(_decode, job.spec, batch, spool) for batch in batches]
-        decoded = [item for wait in waits for item in wait()]
-        to_encode = {r.codes.key: d.for_codec for r, d in zip(unit, decoded, strict=True) if d.for_codec}
-        to_hear = {
-            r.words.key: d.for_recogniser
-            for r, d in zip(unit, decoded, strict=True)
-            if r.words and d.for_recogniser
-        }
-        inferred, result = models.submit(_infer, job, placement, to_encode, to_hear)()
-    finished = feeders.submit(_finish, job, unit, decoded, inferred)()
-    return msgspec.structs.replace(result, clips=finished.clips, unreadable=finished.unreadable)
-
-
-def run_unit_without_models(job: Job, unit: Unit) -> UnitResult:
-    """For a unit whose codes and words are all cached."""
-    with spool_folder() as spool:
-        return _finish(job, unit, _decode(job.spec, unit, spool), {})
-
-
-def _is_missing(product: Product | None) -> bool:
-    return product is not None and product.location is None
-
-
-def _decode(spec: CodecSpec, recordings: list[Recording], spool: str) -> list[Decoded]:
-    with closing(SpoolWriter(spool)) as for_codec, closing(SpoolWriter(spool)) as speech:
-        return [_decode_one(recording, spec, for_codec, speech) for recording in recordings]
-
-
-def _decode_one(
-    recording: Recording, spec: CodecSpec, for_codec: SpoolWriter, speech: SpoolWriter
-) -> Decoded:
-    decoded = Decoded()
-    needs_samples = recording.needs_model or _is_missing(recording.track)
-    data = _read_checked(recording, needs_samples, decoded)
-    if data is None or not needs_samples:
-        return decoded
-
-    outputs = []
-    if _is_missing(recording.codes):
-        outputs.append((audio.Resampler(spec.sample_rate, spec.channels), for_codec))
-    if _is_missing(recording.words) or _is_missing(recording.track):
-        outputs.append((audio.Resampler(SPEECH_RATE, 1), speech))
-    for_codec.begin()
-    speech.begin()
-    try:
-        for block in audio.stream(data):
-            for resampler, writer in outputs:
-                writer.append(resampler.feed(block))
-        for resampler, writer in outputs:
-            writer.append(resampler.finish())
-        if _is_missing(recording.codes) and not for_codec.end().shape[0]:
-            raise ClipError(f"the audio is shorter than one sample at {spec.sample_rate} Hz")
-    except ClipError as error:
-        # The verdict is cached in place of the codes, so that a bad file never makes a model load again.
-        decoded.made = {product.key: b"" for product in (recording.words, recording.track) if product}
-        decoded.made[recording.codes.key] = msgspec.msgpack.encode(Encoded(0, b"", str(error)))
-        return decoded
-
-    if _is_missing(recording.codes):
-        decoded.for_codec = for_codec.end()
-    if _is_missing(recording.words):
-        decoded.for_recogniser = speech.end()
-    if recording.track and _is_missing(recording.track):
-        decoded.made[recording.track.key] = pitch.track(speech.end()).to_bytes()
-    return decoded
-
-
-def _read_checked(recording: Recording, needs_samples: bool, decoded: Decoded) -> bytes | None:
-    """The bytes of the first copy that has the planned hash. The very bytes that are decoded are hashed."""
-    sound = None
-    for task in recording.tasks:
-        if task.hash_checked and (sound is not None or not needs_samples):
-            continue
-        clip = task.clip
-        try:
-            data = clip.audio.read()
-            digest = hashlib.sha256(data).digest()
-            decoded.hashes.append((hash_key(clip.audio), digest))
-            if fault := mismatch(clip.sha256, digest):
-                raise ClipError(fault)
-            sound = data
-        except ClipError as error:
-            decoded.unreadable.append(Rejection(clip.id, str(error)))
-    return sound
-
-
-_encoder = cache(codec.load_encoder)  # a model process keeps its models from unit to unit
-_recogniser = cache(asr.load_recogniser)
-
-
-def _infer(
-    job: Job, placement: Placement, to_encode: dict[Key, Spooled], to_hear: dict[Key, Spooled]
-) -> tuple[dict[Key, bytes], UnitResult]:
-    made: dict[Key, bytes] = {}
-    result = UnitResult(encoded_clips=len(to_encode), recognised_clips=len(to_hear))
-    if to_encode:
-        encoder = _encoder(job.codec, placement)
-        started = time.perf_counter()
-        encoded = encoder.encode(list(to_encode.values()))
-        result.encode_wall_s = time.perf_counter() - started
-        for (key, waveform), codes in zip(to_encode.items(), encoded, strict=True):
-            made[key] = msgspec.msgpack.encode(
-                Encoded(waveform.shape[0], codes.astype(CODES_DTYPE).tobytes())
-            )
-            result.encode_audio_s += to_seconds(waveform.shape[0], job.spec.sample_rate)
-    if to_hear:
-        heard = _recogniser(placement).recognise(list(to_hear.values()))
-        made.update(zip(to_hear, map(msgspec.msgpack.encode, heard), strict=True))
-    return made, result
-
-
-def _finish(job: Job, unit: Unit, decoded: list[Decoded], inferred: dict[Key, bytes]) -> UnitResult:
-    result = UnitResult()
-    made = inferred | {key: value for item in decoded for key, value in item.made.items()}
-    with PackReader() as reader, write_pack(job.cache, job.stack_label) as pack:
-
-        def value_of(product: Product | None) -> bytes:
-            if product is None:
-                return b""
-            return (
-                reader.read(product.location)
-                if product.key not in made and product.location
-                else made[product.key]
-            )
-
-        for key, value in made.items():
-            pack.add(key, value)
-        for recording, item in zip(unit, decoded, strict=True):
-            for key, digest in item.hashes:
-                pack.add(key, digest)
-            result.clips += len(recording.tasks)
-            result.unreadable += item.unreadable
-            unreadable = {rejection.id for rejection in item.unreadable}
-            for task in recording.tasks:
-                if task.clip.id in unreadable:
-                    continue
-                encoded = msgspec.msgpack.decode(value_of(recording.codes), type=Encoded)
-                try:
-                    if encoded.fault:
-                        raise ClipError(encoded.fault)
-                    text, script_wer = compose(
-                        task.clip,
-                        merged_notes([reader.read(location) for location in task.notes]),
-                        to_seconds(encoded.samples, job.spec.sample_rate),
-                        None if task.clip.has_words else _recognition(value_of(recording.words)),
-                        pitch.Track.from_bytes(value_of(recording.track)) if task.measured else None,
-                        job.wording,
-                    )
-                    outcome = Outcome(None, encoded.samples, script_wer)
-                except ClipError as error:
-                    text, outcome = None, Outcome(str(error))
-                pack.add(text_key(task.outcome_key), msgspec.msgpack.encode(text))
-                pack.add(task.outcome_key, msgspec.msgpack.encode(outcome))
+        batches = batched(unit, _FEEDER_CLIPS, lambda r: sum(work.guessed_s for work in r), _FEEDER_AUDIO_S)
+        decoded: dict[int, _Decoded] = {}
+        hashes: dict[Key, bytes] = {}
+        for wait in [feeders(_read_recordings, job, batch, spool) for batch in batches]:
+            reading = wait()
+            decoded |= reading.clips
+            hashes |= reading.hashes
+            result.unreadable |= reading.unreadable
+        clips = [(work, decoded[work.row]) for recording in unit for work in recording if work.row in decoded]
+        made: dict[Key, bytes] = {}
+        for batch in list(batched(clips, UNIT_CLIPS, lambda clip: clip[1].duration_s, job.commit_s)) or [[]]:
+            new = _run_stages(job, batch, made, feeders, device, placement, result.tallies)
+            if new or hashes:
+                with write_pack(job.cache, job.label if new else b"") as pack:
+                    for key, value in (new | hashes).items():
+                        pack.add(key, value)
+            hashes = {}
     return result
 
 
-_recognition = msgspec.msgpack.Decoder(Recognition).decode
+def run_unit_here(job: Job, unit: Unit, placement: Placement = _FEEDER) -> UnitResult:
+    """All in this process, for a unit that needs no device."""
+
+    def now(function: Callable[..., Result], /, *arguments: object) -> Callable[[], Result]:
+        result = function(*arguments)
+        return lambda: result
+
+    return run_unit(job, unit, now, now, placement)
+
+
+def _run_stages(
+    job: Job,
+    clips: list[tuple[ClipWork, _Decoded]],
+    made: dict[Key, bytes],
+    feeders: Submit,
+    device: Submit,
+    placement: Placement,
+    tallies: dict[str, Tally],
+) -> dict[Key, bytes]:
+    """Adds to `made`, and returns what it added. Stages run side by side, unless one needs another."""
+    earlier = set(made)
+    stages = {stage.name: stage for stage in job.stages}
+    running: dict[str, list[tuple[list[Key], Callable[[], tuple[list[bytes], Tally]]]]] = defaultdict(list)
+
+    def finish(name: str) -> None:
+        for keys, wait in running.pop(name, ()):
+            values, tally = wait()
+            made.update(zip(keys, values, strict=True))
+            tallies[name].add(tally)
+
+    def input_of(stage: Stage, work: ClipWork, decoded: _Decoded) -> StageInput:
+        if decoded.fault:
+            raise ClipError(decoded.fault)
+        stored = {name: made[work.missing[name]] for name in stage.needs if name in work.missing}
+        stored |= {name: reader.read(work.cached[name]) for name in stage.needs if name in work.cached}
+        return StageInput(
+            decoded.audio[stage.audio_format()],
+            {name: work.cells[name] for name in stage.columns},
+            {name: read_result(stages[name], value) for name, value in stored.items()},
+            work.clip.notes(reader) if stage.uses_notes else None,
+        )
+
+    with PackReader() as reader:
+        for stage in job.stages:
+            for name in stage.needs:
+                finish(name)
+            inputs: dict[Key, StageInput] = {}
+            for work, decoded in clips:
+                if (key := work.missing.get(stage.name)) and key not in made and key not in inputs:
+                    try:
+                        inputs[key] = input_of(stage, work, decoded)
+                    except ClipError as error:  # cached, so that a bad file never starts a worker again
+                        made[key] = _stored(error)
+            submit, where = (device, placement) if stage.on_device else (feeders, _FEEDER)
+            most = (UNIT_CLIPS, None, 1) if stage.on_device else (_FEEDER_CLIPS, _seconds, _FEEDER_AUDIO_S)
+            for batch in batched(inputs.items(), *most):
+                keys, given = map(list, zip(*batch, strict=True))
+                running[stage.name].append((keys, submit(_run_stage, stage, where, given, job.progress)))
+    for name in list(running):
+        finish(name)
+    return {key: value for key, value in made.items() if key not in earlier}
+
+
+def _seconds(item: tuple[Key, StageInput]) -> float:
+    return item[1].audio.duration_s
+
+
+def _stored(outcome: bytes | ClipError) -> bytes:
+    return _RESULT + outcome if isinstance(outcome, bytes) else _FAULT + str(outcome).encode(errors="replace")
+
+
+@cache
+def _model(stage: Stage, placement: Placement) -> Any:
+    """A process keeps its models from unit to unit."""
+    return stage.load(placement)
+
+
+def _run_stage(
+    stage: Stage, placement: Placement, clips: list[StageInput], progress: Path
+) -> tuple[list[bytes], Tally]:
+    Reporter(progress, stage.name).finish(0)  # the progress line names the stage while its model loads
+    model = _model(stage, placement)
+    reporter, started = Reporter(progress, stage.name), time.perf_counter()
+    values = list(map(_stored, stage.run(model, clips, reporter.advance)))
+    reporter.finish(audio_s := sum(clip.audio.duration_s for clip in clips))
+    return values, Tally(len(clips), audio_s, time.perf_counter() - started)
+
+
+def _read_recordings(job: Job, recordings: list[Recording], spool: str) -> _Reading:
+    reading, reporter = _Reading(), Reporter(job.progress, DECODING)
+    formats = {stage.name: stage.audio_format() for stage in job.stages}
+    with ExitStack() as files:
+        writers = {kind: files.enter_context(closing(SpoolWriter(spool))) for kind in set(formats.values())}
+        for recording in recordings:
+            wanted: dict[Bounds, dict[AudioFormat, SpoolWriter]] = defaultdict(dict)
+            for work in recording:
+                for kind in map(formats.__getitem__, work.missing):
+                    wanted[work.clip.bounds][kind] = writers[kind]
+            spans = _read_recording(recording, wanted, job.max_clip_s, reading, reporter)
+            sound = (work for work in recording if work.missing and work.row not in reading.unreadable)
+            reading.clips |= {work.row: spans[work.clip.bounds] for work in sound}
+    works = [work for recording in recordings for work in recording]
+    decoded = (reading.clips.get(work.row) for work in works)
+    lengths_s = (
+        (clip and clip.duration_s) or work.guessed_s for work, clip in zip(works, decoded, strict=True)
+    )
+    reporter.finish(sum(lengths_s), sum(work.guessed_s for work in works))
+    return reading
+
+
+def _read_recording(
+    recording: Recording,
+    wanted: dict[Bounds, dict[AudioFormat, SpoolWriter]],
+    max_s: float,
+    reading: _Reading,
+    reporter: Reporter,
+) -> dict[Bounds, _Decoded]:
+    """Decodes the first copy that has the planned hash, and hashes the other copies that never were."""
+    copies = defaultdict(list)
+    for work in recording:
+        copies[work.hash_key].append(work)
+    spans: dict[Bounds, _Decoded] = {}
+    for key, works in copies.items():
+        file, planned = works[0].clip.recording, str(works[0].clip.sha256)
+        decodes = wanted and not spans
+        if not decodes and all(work.is_hash_checked for work in works):
+            continue
+        try:
+            found, blocks = file.open() if decodes else (file.sha256(), iter(()))
+            reading.hashes[key] = bytes.fromhex(found)
+            if found != planned:
+                raise hash_mismatch(found, planned)
+            if decodes:
+                each = zip(split_spans(blocks, list(wanted)), wanted, strict=True)
+                spans = {bounds: _spool(span, wanted[bounds], max_s, reporter) for span, bounds in each}
+        except UnreadableError as error:
+            reading.unreadable |= {work.row: str(error) for work in works}
+    return spans
+
+
+def _spool(
+    blocks: Iterable[audio.Audio], writers: dict[AudioFormat, SpoolWriter], max_s: float, reporter: Reporter
+) -> _Decoded:
+    try:
+        return _Decoded(spool_blocks(blocks, writers, max_s, reporter.advance))
+    except UnreadableError:
+        raise
+    except ClipError as error:
+        return _Decoded({}, str(error))

@@ -1,121 +1,306 @@
-"""Finding what the cache lacks, having it made, and reading back how each clip fared."""
+"""Running stages over a corpus: finding what the cache lacks, having that made, and reading it back."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
 from functools import partial
-from itertools import islice
+from itertools import groupby
+from typing import Any
 
 import msgspec
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
 
-from packer.core.cache import Cache, Key, PackReader
-from packer.core.processes import batched
-from packer.core.progress import progress
-from packer.core.records import Rejection
-from packer.pipeline.products import Keys, Outcome, text_key
-from packer.pipeline.runner import Runner
-from packer.pipeline.unit import ClipTask, Job, Product, Recording, Unit, UnitResult, run_unit_without_models
-from packer.sources import Clip
-from packer.sources.locating import hash_key
-from packer.sources.model import mismatch
-from packer.sources.scanning import notes_key
+from packer import audio
+from packer.audio.recordings import hash_mismatch
+from packer.core.arrays import Mask, Rows, chunks, group_rows, keys_of, rows_where, to_numpy
+from packer.core.cache import KEY, Cache, DamagedPack, Keys, Location, PackReader
+from packer.core.errors import UsageError
+from packer.core.hardware import usable_cores
+from packer.core.limits import MAX_CLIP_S
+from packer.core.package import versions
+from packer.core.processes import Result
+from packer.core.progress import note
+from packer.corpus import Corpus
+from packer.corpus.locating import hash_keys, remembered_hashes
+from packer.pipeline import unit
+from packer.pipeline.meter import DECODING, Meter, show_progress
+from packer.pipeline.runners.runner import Runner
+from packer.pipeline.settings import Settings
+from packer.pipeline.stages import Stage
+from packer.pipeline.unit import ClipWork, Job, Tally, Unit, read_result, run_unit_here
+from packer.release.format import Stack
 
-# A unit is what a killed build loses, and what one pack holds. A GPU needs far more to stay busy.
-_UNIT_CLIPS = 256
+# Seconds of audio in a unit, which is what a killed run loses. A GPU needs far more to stay busy.
 _UNIT_AUDIO_S = {"cpu": 120, "cuda": 1800}
-_BYTES_PER_S = {"wav": 64_000, "flac": 32_000}  # rough: they only size the units
+_FEEDER_UNIT_AUDIO_S = (120, 1800)  # the least and the most, for units that need no device
+_BYTES_PER_S = {".wav": 64_000, ".flac": 32_000}  # rough: they only size the units and the progress line
 _COMPRESSED_BYTES_PER_S = 16_000
-_LOOKUP_CLIPS = 4096
 
-_decode_outcome = msgspec.msgpack.Decoder(Outcome).decode
+Stored = dict[str, Location]  # one clip's results, by stage
 
 
-def check_hashes(clips: list[Clip], cache: Cache) -> tuple[list[Clip], set[str], list[Rejection]]:
-    """Clips not known to differ from their declared hash, the ids of those never read, and the others."""
-    kept, unchecked, rejections = [], set(), []
-    for clip, digest in zip(clips, cache.read([hash_key(clip.audio) for clip in clips]), strict=True):
-        if digest is None:
-            unchecked.add(clip.id)
-        if digest and (fault := mismatch(clip.sha256, digest)):
-            rejections.append(Rejection(clip.id, fault))
+def with_cache(settings: Settings, work: Callable[[Cache], Result]) -> Result:
+    """Do the work, and do it again if it meets a damaged part of the cache."""
+    with suppress(FileExistsError):
+        settings.cache.mkdir(parents=True)
+        (settings.cache / ".gitignore").write_text("*\n")
+    if not settings.cache.is_dir():
+        raise UsageError(f"--cache {settings.cache} is a file. Name a folder.")
+    repaired: set[str] = set()
+    while True:
+        cache = Cache(settings.cache)
+        try:
+            return work(cache)
+        except DamagedPack as damage:
+            if (pack := damage.args[0]) in repaired:
+                raise
+            note("Part of the cache is damaged; that work is being done again.")
+            repaired.add(pack)
+            cache.repair(pack)
+        finally:
+            cache.mark_used()
+
+
+def share_of(corpus: Corpus, part: tuple[int, int] | None) -> Rows:
+    """The rows of `--part`. They are neighbours in the input, so that each part reads its own few TARs."""
+    if part is None or not len(corpus):
+        return np.arange(len(corpus))
+    (number, parts), (recordings, _) = part, group_rows(keys_of("recording", corpus["sha256"]))
+    sizes = np.bincount(recordings)  # the spans of a recording stay together, and it is decoded once
+    return np.flatnonzero(((sizes.cumsum() * parts - 1) // len(corpus))[recordings] == number)
+
+
+def results_of(stages: Sequence[Stage], stored: Stored, reader: PackReader) -> dict[str, Any]:
+    """One clip's results, by stage. Raises ClipError if its audio or any stage found it at fault."""
+    return {s.name: read_result(s, reader.read(stored[s.name])) for s in stages if s.name in stored}
+
+
+@dataclass
+class Work:
+    """Some stages over a corpus. Call `choose_stack`, then `run`, and then read the results with `stored`."""
+
+    corpus: Corpus
+    stages: Sequence[Stage]
+    settings: Settings
+    cache: Cache
+    runner: Runner
+    max_clip_s: float = MAX_CLIP_S
+    tallies: dict[str, Tally] = field(default_factory=lambda: defaultdict(Tally))
+    unreadable: dict[int, str] = field(default_factory=dict)  # by row: such a clip has no results
+    stack: Stack | None = None  # None if no stage runs on a device
+    keys: dict[str, Keys] = field(default_factory=dict)  # by stage; zeros where a clip does not want it
+
+    def __post_init__(self) -> None:
+        self._wanted = {stage.name: stage.wanted(self.corpus) for stage in self.stages}
+        self._cells = {name: self._column(name) for stage in self.stages for name in stage.columns}
+        self._is_unchecked = self._check_declared_hashes()
+        self._is_readable = np.ones(len(self.corpus), bool)
+        self._is_readable[list(self.unreadable)] = False
+
+    def choose_stack(self, earlier: Stack | None = None) -> None:
+        """A stack whose results are all cached is adopted, so that no model loads. Else it is the runner's.
+
+        Results never mix stacks. Of several that are complete, `earlier` is preferred, and then the runner's.
+        """
+        settings, shortfalls = self.settings, []
+        if not any(stage.on_device for stage in self.stages):
+            self.keys = self._keys_on(None)
+            return
+        cached = [msgspec.json.decode(label, type=Stack) for label in sorted(self.cache.labels)]
+        complete: list[Stack] = []
+        for stack in sorted(cached, key=lambda stack: stack != earlier):
+            if settings.device in ("auto", stack.device.split()[0]) and settings.precision in (
+                "auto",
+                stack.precision,
+            ):
+                self.stack, self.keys = stack, self._keys_on(stack)
+                shortfalls.append(int(self._lacks_a_model(self._missing(on_device=True)).sum()))
+                if not shortfalls[-1]:
+                    if stack == earlier:
+                        return
+                    complete.append(stack)
+        if settings.cached_only and not complete:
+            raise UsageError(
+                f"--cached-only: {settings.cache} lacks the models' results for "
+                f"{min(shortfalls, default=len(self.corpus)):,} of {len(self.corpus):,} clips for this "
+                "codec, device and precision. Run the missing parts, or leave the flag out."
+            )
+        if len(complete) == 1 or settings.cached_only:
+            chosen = complete[0]
         else:
-            kept.append(clip)
-    return kept, unchecked, rejections
+            own = self._runners_stack()
+            chosen = own if own in complete or not complete else complete[0]
+        if chosen != self.stack:
+            self.stack, self.keys = chosen, self._keys_on(chosen)
+
+    def run(self) -> None:
+        missing = self._missing(on_device=True) | self._missing(on_device=False)
+        needs_model = self._lacks_a_model(missing)
+        pending = np.flatnonzero(np.logical_or.reduce([self._is_unchecked, *missing.values()]))
+        self._introduce([stage for stage in self.stages if stage.on_device and missing[stage.name].any()])
+        if not len(pending):
+            return
+        recordings, _ = group_rows(keys_of("recording", self.corpus["sha256"].take(pending)))
+        order = np.argsort(recordings, kind="stable")
+        pending, recordings = pending[order], recordings[order]
+        on_device = (np.bincount(recordings, needs_model[pending]) > 0)[recordings]
+        guessed_s = self._guessed_seconds()
+        totals_s = {name: float(guessed_s[rows].sum()) for name, rows in missing.items() if rows.any()}
+        workers, cores = len(self.runner.workers()) if on_device.any() else 1, usable_cores()
+        meter = Meter(self.stages, {DECODING: float(guessed_s[pending].sum())} | totals_s, workers, cores)
+        with show_progress(meter, self.cache.folder) as progress:
+            for uses_device in (True, False):
+                if not len(rows := pending[chosen := on_device == uses_device]):
+                    continue
+                total_s, label = float(guessed_s[rows].sum()), b""
+                commit_s = unit_s = float(np.clip(total_s / (2 * cores), *_FEEDER_UNIT_AUDIO_S))
+                if uses_device and self.stack:
+                    commit_s = _UNIT_AUDIO_S[self.stack.device.split()[0]]
+                    unit_s = min(commit_s, total_s / workers + 1)
+                    label = msgspec.json.encode(self.stack, order="sorted")
+                # Twice a unit's length, so that only a long recording or a bad guess divides a unit.
+                job = Job(self.stages, self.cache.folder, label, progress, 2 * commit_s, self.max_clip_s)
+                parts = _divide(recordings[chosen], guessed_s[rows], unit_s)
+                units = (self._unit(rows[part], missing, guessed_s) for part in parts)
+                for result in (
+                    self.runner.run(job, units)
+                    if uses_device
+                    else self.runner.map(partial(run_unit_here, job), units)
+                ):
+                    self.unreadable |= result.unreadable
+                    for name, tally in result.tallies.items():
+                        self.tallies[name].add(tally)
+        self._is_readable[list(self.unreadable)] = False
+        self.cache.refresh()
+
+    def readable(self) -> Rows:
+        """The rows that have results."""
+        return np.flatnonzero(self._is_readable)
+
+    def stored(self, rows: Rows) -> Iterator[Stored]:
+        """Where each of these clips' results are, for `results_of` in any process."""
+        for part in chunks(len(rows)):
+            stored: list[Stored] = [{} for _ in rows[part]]
+            for name, keys in self.keys.items():
+                positions = np.flatnonzero(self._wanted[name][rows[part]])
+                locations = self.cache.locate(keys[rows[part][positions]]).required()
+                for position, location in zip(positions.tolist(), locations, strict=True):
+                    stored[position][name] = location
+            yield from stored
+
+    def _column(self, name: str) -> pa.Array:
+        corpus = self.corpus
+        return corpus[name] if name in corpus.table.column_names else corpus.columns.text(name)
+
+    def _keys_on(self, stack: Stack | None) -> dict[str, Keys]:
+        """A key holds the clip's samples, what the stage is given, and the libraries that the stage uses."""
+        keys: dict[str, Keys] = {}
+        for stage in self.stages:
+            keys[stage.name] = np.zeros(len(self.corpus), KEY)
+            if not (wanted := self._wanted[stage.name]).any():
+                continue
+            names = (*audio.LIBRARIES, *stage.libraries)
+            if stage.on_device and stack:
+                machine: object = stack.device, stack.precision, [stack.libraries.get(name) for name in names]
+            else:
+                machine = versions(*names)
+            inputs = [self.corpus.audio_keys, *(self._cells[name] for name in stage.columns)]
+            inputs += [keys[name] for name in stage.needs if name in keys]
+            if stage.uses_notes:
+                inputs.append(self.corpus.content_keys("timeline"))
+            shared = stage.name, stage.identity(), stage.audio_format(), audio.AUDIO_VERSION, self.max_clip_s
+            keys[stage.name][wanted] = keys_of((shared, machine), *inputs)[wanted]
+        return keys
+
+    def _missing(self, on_device: bool) -> dict[str, Mask]:
+        missing = {}
+        for stage in self.stages:
+            if stage.on_device == on_device:
+                missing[stage.name] = lacking = self._wanted[stage.name] & self._is_readable
+                lacking[lacking] = ~self.cache.holds(self.keys[stage.name][lacking])
+        return missing
+
+    def _lacks_a_model(self, missing: Mapping[str, Mask]) -> Mask:
+        masks = [missing[stage.name] for stage in self.stages if stage.on_device]
+        lacking: Mask = np.logical_or.reduce([np.zeros(len(self.corpus), bool), *masks])
+        return lacking
+
+    def _check_declared_hashes(self) -> Mask:
+        """Returns the clips whose declared hash was never checked. One known to be wrong is unreadable."""
+        corpus = self.corpus
+        unchecked = np.zeros(len(corpus), bool)
+        if len(rows := rows_where(corpus["is_declared"])):
+            found = remembered_hashes(hash_keys(corpus.table)[rows], self.cache)
+            unchecked[rows] = to_numpy(found.is_null())
+            for position in rows_where(pc.not_equal(found, corpus["sha256"].take(rows))):
+                hashes = found[position].as_py().hex(), corpus["sha256"][rows[position]].as_py().hex()
+                self.unreadable[int(rows[position])] = str(hash_mismatch(*hashes))
+        return unchecked
+
+    def _runners_stack(self) -> Stack:
+        first, *others = (worker.stack for worker in self.runner.workers())
+        if other := next((stack for stack in others if stack != first), None):
+            raise UsageError(
+                f"The workers differ, and would round differently: {first} and {other}. "
+                "Use one kind of device (see CUDA_VISIBLE_DEVICES) and one environment."
+            )
+        return first
+
+    def _introduce(self, running: Sequence[Stage]) -> None:
+        if self.stack is None:
+            return
+        machine = f"{self.stack.device} in {self.stack.precision.upper()}"
+        if not running:
+            note(f"No model needs to run: the cache has their results, from {machine}.")
+            return
+        count = len(self.runner.workers())
+        kernels = "".join(f", with {text}" for text in self.runner.kernels(running))
+        note(f"Running {f'{count} workers ' * (count > 1)}on {machine}{kernels}.")
+
+    def _guessed_seconds(self) -> NDArray[np.float64]:
+        corpus = self.corpus
+        rate = np.full(len(corpus), _COMPRESSED_BYTES_PER_S)
+        for suffix, bytes_per_s in _BYTES_PER_S.items():
+            rate[to_numpy(pc.ends_with(corpus["name"], suffix, ignore_case=True))] = bytes_per_s
+        start, end, declared = (to_numpy(corpus[name]) for name in ("start", "end", "duration_s"))
+        seconds = np.where(np.isnan(declared), to_numpy(corpus["size"]) / rate, declared)
+        return np.where(np.isnan(end), seconds, end - start).clip(1e-3, self.max_clip_s)
+
+    def _unit(self, rows: Rows, missing: Mapping[str, Mask], guessed_s: NDArray[np.float64]) -> Unit:
+        lacking = {
+            name: (mask[rows].tolist(), self.keys[name][rows].tolist()) for name, mask in missing.items()
+        }
+        needed = {name for stage in self.stages for name in stage.needs if name in self.keys}
+        cached = {name: list(self.cache.locate(self.keys[name][rows])) for name in needed}
+        cells = {name: column.take(rows).to_pylist() for name, column in self._cells.items()}
+        files = hash_keys(self.corpus.table.take(rows)).tolist()
+        works = [
+            ClipWork(
+                row,
+                clip,
+                float(guessed_s[row]),
+                files[n],
+                not self._is_unchecked[row],
+                {name: keys[n] for name, (is_missing, keys) in lacking.items() if is_missing[n]},
+                {name: at for name, locations in cached.items() if (at := locations[n])},
+                {name: values[n] for name, values in cells.items()},
+            )
+            for n, (row, clip) in enumerate(zip(rows.tolist(), self.corpus.clips(rows), strict=True))
+        ]
+        return [list(recording) for _, recording in groupby(works, lambda work: work.clip.sha256)]
 
 
-def pending_work(
-    clips: list[Clip], unchecked: set[str], keys: Keys, cache: Cache
-) -> tuple[list[list[Clip]], list[list[Clip]]]:
-    """Clips by recording: those that need a model, and those that need only reading or composing."""
-    for_models: dict[str, list[Clip]] = {}
-    others: dict[str, list[Clip]] = {}
-    for batch in batched(clips, _LOOKUP_CLIPS):
-        inferred, outcomes = keys.inferred(batch, cache), [keys.outcome(clip) for clip in batch]
-        cache.holds([key for clip in batch if (key := keys.track(clip))])  # in use, though not read
-        composed = cache.holds(outcomes) & cache.holds([text_key(key) for key in outcomes])
-        for clip, has_inferred, has_composed in zip(batch, inferred, composed, strict=True):
-            if not has_inferred:
-                for_models.setdefault(clip.sha256, []).append(clip)
-            elif not has_composed or clip.id in unchecked:
-                others.setdefault(clip.sha256, []).append(clip)
-    return list(for_models.values()), list(others.values())
-
-
-def do_work(
-    job: Job, clips: list[Clip], unchecked: set[str], keys: Keys, cache: Cache, runner: Runner
-) -> list[UnitResult]:
-    for_models, others = pending_work(clips, unchecked, keys, cache)
-
-    def units(recordings: list[list[Clip]], audio_s: float) -> Iterator[Unit]:
-        for batch in batched(recordings, _UNIT_CLIPS, lambda copies: _rough_seconds(copies[0]), audio_s):
-            yield _describe_unit(batch, unchecked, keys, cache)
-
-    results: list[UnitResult] = []
-    if for_models:
-        workers = runner.workers()
-        total_s = sum(_rough_seconds(copies[0]) for copies in for_models)
-        audio_s = min(_UNIT_AUDIO_S[workers[0].stack.device.split()[0]], total_s / len(workers) + 1)
-        results += _counted("Encoding", for_models, runner.run(job, units(for_models, audio_s)))
-    if others:
-        finished = runner.map(partial(run_unit_without_models, job), units(others, _UNIT_AUDIO_S["cuda"]))
-        results += _counted("Composing", others, finished)
-    cache.refresh()
-    return results
-
-
-def read_outcomes(clips: list[Clip], keys: Keys, cache: Cache) -> Iterator[Outcome]:
-    with PackReader() as reader:
-        for batch in batched(clips, _LOOKUP_CLIPS):
-            for location in cache.require([keys.outcome(clip) for clip in batch]):
-                yield _decode_outcome(reader.read(location))
-
-
-def _counted(label: str, recordings: list[list[Clip]], results: Iterator[UnitResult]) -> Iterator[UnitResult]:
-    with progress(label, sum(map(len, recordings))) as advance:
-        for result in results:
-            advance(result.clips)
-            yield result
-
-
-def _rough_seconds(clip: Clip) -> float:
-    suffix = (clip.audio.member or clip.audio.path).rpartition(".")[2].lower()
-    return max((clip.audio.size / _BYTES_PER_S.get(suffix, _COMPRESSED_BYTES_PER_S), *clip.durations_s))
-
-
-def _describe_unit(recordings: list[list[Clip]], unchecked: set[str], keys: Keys, cache: Cache) -> Unit:
-    def products(key_of_clip: Callable[[Clip], Key | None]) -> Sequence[Product | None]:
-        wanted = [next(filter(None, map(key_of_clip, copies)), None) for copies in recordings]
-        locations = iter(cache.locate([key for key in wanted if key]))
-        return [Product(key, next(locations)) if key else None for key in wanted]
-
-    digests = [digest for copies in recordings for clip in copies for digest in clip.records]
-    notes = iter(cache.require([notes_key(digest) for digest in digests]))
-
-    def task(clip: Clip) -> ClipTask:
-        locations = list(islice(notes, len(clip.records)))
-        return ClipTask(clip, locations, keys.outcome(clip), clip.id not in unchecked, bool(keys.track(clip)))
-
-    columns = zip(recordings, products(keys.codes), products(keys.words), products(keys.track), strict=True)
-    return [
-        Recording([task(clip) for clip in copies], codes, words, track)
-        for copies, codes, words, track in columns
-        if codes
-    ]
+def _divide(recordings: Rows, seconds: NDArray[np.float64], unit_s: float) -> Iterator[slice]:
+    """Runs of clips that fill a unit. `recordings` is sorted, and a recording is never divided."""
+    before_s, start = np.concatenate([[0], seconds.cumsum()]), 0
+    while start < len(recordings):
+        enough = min(
+            int(before_s.searchsorted(before_s[start] + unit_s)), start + unit.UNIT_CLIPS, len(recordings)
+        )
+        stop = int(recordings.searchsorted(recordings[enough - 1], side="right"))
+        yield slice(start, stop)
+        start = stop

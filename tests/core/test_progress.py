@@ -10,5 +10,6 @@ def test_progress_shows_while_nothing_finishes_and_then_gives_the_rate(capsys, m
     monkeypatch.setattr(progress, "_LOG_EVERY_S", 0.01)
     with progress.progress("Encoding", 4) as advance:
         wait_for("Encoding: 0/4 clips")
-        advance(2)
+        advance(1)
+        advance(1)
         wait_for(" left")

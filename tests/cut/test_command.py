@@ -1,5 +1,6 @@
 import json
 import os
+from contextlib import closing
 
 import msgspec
 import numpy as np
@@ -7,15 +8,19 @@ import pytest
 import soundfile
 
 import packer
+import packer.cut
 from packer import audio
 from packer.audio import Audio
 from packer.core.errors import DataError
 from packer.core.text import word_error_rate
 from packer.core.timebase import SPEECH_RATE
-from packer.cut import Lengths, command, cut
+from packer.corpus import Input
+from packer.cut import Lengths
+from packer.models import asr
 from packer.models.asr import Recogniser
-from packer.sources import Input
+from packer.pipeline.settings import Settings
 from tests.models.asr.signals import bursts, spoken
+from tests.pipeline.runners import InProcess, NoModels
 from tests.support import EXAMPLES, TINY_CHECKPOINT, run_packer
 
 RATE = 22050
@@ -27,6 +32,12 @@ LINES = [
 ]
 STARTS = [1, 7, 13, 30]
 WORDS = [word for line, start in zip(LINES, STARTS, strict=True) for word in spoken(line, start)]
+
+
+def cut(source, out, lengths=Lengths(), runner=None, **settings):  # noqa: B008
+    chosen = Settings(cache=out.parent / "cache", **settings)
+    with closing(InProcess()) as own:
+        return packer.cut.cut(source, out, lengths, chosen, runner or own)
 
 
 def lines_of(path):
@@ -50,12 +61,11 @@ def hearing_the_lines(monkeypatch):
     def transcribe(pieces, done):
         return [[w for w in WORDS if piece.start <= w.start * SPEECH_RATE < piece.end] for piece in pieces]
 
-    monkeypatch.setattr(command, "load_recogniser", lambda placement: Recogniser(transcribe))
+    monkeypatch.setattr(asr, "load_recogniser", lambda placement: Recogniser(transcribe))
 
 
 @pytest.mark.parametrize(("name", "written"), [("take.wav", ".flac"), ("take.mp3", ".wav")])
-def test_given_words_are_cut_losslessly_and_without_a_model(take, tmp_path, monkeypatch, name, written):
-    monkeypatch.setattr(command, "load_recogniser", None)
+def test_given_words_are_cut_losslessly_and_without_a_model(take, tmp_path, name, written):
     audio.write(tmp_path / "take.mp3", audio.decode(take))
     row = {
         "audio": name,
@@ -66,7 +76,7 @@ def test_given_words_are_cut_losslessly_and_without_a_model(take, tmp_path, monk
         "script": "all of it",
         "studio": "B",
     }
-    cuts = cut(Input(write_manifest(tmp_path, row)), tmp_path / "out", Lengths(3, 6))
+    cuts = cut(Input(write_manifest(tmp_path, row)), tmp_path / "out", Lengths(3, 6), NoModels)
     rows, whole = lines_of(cuts.manifest), audio.decode(tmp_path / name)
 
     assert [row["transcript"] for row in rows] == LINES
@@ -122,7 +132,7 @@ def test_bad_recordings_are_all_listed_and_the_good_one_is_cut(take, tmp_path):
         {"id": "japanese", "audio": "take.wav", "language": "ja"},
         {"id": "overrun", "audio": "take.wav", "words": spoken("late", 40)},
     )
-    done = run_packer("cut", manifest, "--out", tmp_path / "out", status=1)
+    done = run_packer("cut", manifest, "--out", tmp_path / "out", status=1, cwd=tmp_path)
     assert "4 of 5 recordings could not be cut" in done.stderr
     assert "--language" in done.stdout
     reasons = {line["id"]: line["reason"] for line in lines_of(tmp_path / "out/rejected.jsonl")}
@@ -138,10 +148,12 @@ def test_cutting_again_replaces_only_its_own_files(take, tmp_path):
     rows = lines_of(cut(source, out, Lengths(10, 40)).manifest)
     assert [path.relative_to(out).as_posix() for path in out.rglob("*.flac")] == [rows[0]["audio"]]
     assert (out / "notes.txt").read_text() == "mine"
-    assert "not written by" in run_packer("cut", take, "--out", tmp_path, status=2).stderr
+    assert (
+        "not written by" in run_packer("cut", take, "--out", tmp_path, status=2, cwd=tmp_path.parent).stderr
+    )
 
 
-def test_a_bare_recording_is_cut_and_then_built_without_recognising_again(parakeet_weights, tmp_path):
+def test_a_bare_recording_is_cut_and_then_built_without_recognising_again(parakeet_weights, runner, tmp_path):
     examples = [row for row in lines_of(EXAMPLES / "clips.jsonl") if row["language"] == "en"][:4]
     parts = [audio.convert(audio.decode(EXAMPLES / row["audio"]), RATE) for row in examples]
     gap = np.zeros((RATE, 1), np.float32)
@@ -149,7 +161,7 @@ def test_a_bare_recording_is_cut_and_then_built_without_recognising_again(parake
         tmp_path / "take.flac", Audio(np.concatenate([x for part in parts for x in (part, gap)]), RATE)
     )
 
-    cuts = cut(Input(tmp_path / "take.flac"), tmp_path / "out", Lengths(2, 7))
+    cuts = cut(Input(tmp_path / "take.flac"), tmp_path / "out", Lengths(2, 7), runner)
     rows = lines_of(cuts.manifest)
     said = " ".join(word["text"] for row in examples for word in row["words"])
     assert word_error_rate(said, " ".join(row["transcript"] for row in rows)) <= 0.1

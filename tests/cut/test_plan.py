@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 from packer.core.errors import UsageError
 from packer.core.records import Event, Notes, Sentence, Word
-from packer.cut.pieces import left_out, notes_of, to_piece, within
+from packer.cut.division import excerpt_of, notes_of, remainders, within
 from packer.cut.plan import Lengths, plan
 from packer.models.sound import Span
 from tests.models.asr.signals import spoken
@@ -35,7 +35,7 @@ def test_an_early_cut_is_chosen_so_that_the_end_is_not_lost():
     assert " ".join(texts(words, plan(Notes(words=words), 30.5, [], Lengths()))).endswith("f. Bye.")
 
 
-def test_a_long_silence_is_left_out_but_for_margins():
+def test_a_long_silence_is_remainders_but_for_margins():
     words = (*spoken("a b c d e f g h.", 1), *spoken("i j k l m n o p.", 40))
     assert plan(Notes(words=words), 50, [], Lengths()) == [(0.75, 4.45), (39.75, 43.45)]
 
@@ -70,8 +70,8 @@ def test_every_second_word_and_event_is_in_one_place(steps, bursts, rate):
     )
     notes, samples = Notes(words=tuple(words), events=tuple(events)), round((now + 12) * rate)
     clips = plan(notes, samples / rate, [], Lengths(3, 10))
-    pieces = [to_piece(clip, rate) for clip in clips]
-    rest = list(left_out("take", notes, clips, {}, samples / rate, rate))
+    pieces = [excerpt_of(clip, rate) for clip in clips]
+    rest = list(remainders("take", notes, clips, {}, samples / rate, rate))
 
     assert all(3 <= len(piece.samples) / rate <= 10 for piece in pieces)
     for item in (*words, *events):

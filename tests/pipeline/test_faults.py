@@ -169,7 +169,7 @@ def test_a_source_that_changes_mid_build_is_rejected_and_poisons_nothing(scene, 
     original = recording.read_bytes()
 
     class Meddler:
-        map, workers = runner.map, runner.workers
+        map, workers, kernels = runner.map, runner.workers, runner.kernels
 
         def run(self, job, units):
             recording.write_bytes(wav_bytes(999))

@@ -1,7 +1,7 @@
 from hypothesis import given
 from hypothesis import strategies as st
 
-from packer.pipeline.layout import cut_by_frames
+from packer.pipeline.assembly import cut_by_frames
 
 
 @given(st.lists(st.integers(1, 1000), min_size=1, max_size=60), st.integers(1, 70))

@@ -10,14 +10,9 @@ from packer import DataError, UsageError, open_release
 from packer.pipeline.build import ClipsRejected
 from packer.pipeline.runners.local import LocalRunner
 from tests.corpora import fingerprint, laion_record, make_rows, sha256, wav_bytes, write_jsonl, write_tar
+from tests.pipeline.runners import NoModels
 
 SPLIT = {"ratios": "60,20,20", "shards": 2}
-
-
-class NoModels:
-    """A runner that cannot start a model."""
-
-    map = staticmethod(map)
 
 
 @pytest.fixture

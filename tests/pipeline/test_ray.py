@@ -5,7 +5,7 @@ from contextlib import closing
 import psutil
 import pytest
 
-from packer.pipeline import work
+from packer.pipeline import unit
 from packer.pipeline.settings import Settings
 from tests.corpora import fingerprint, make_rows, write_jsonl
 from tests.support import unavailable
@@ -46,7 +46,7 @@ def test_the_release_is_the_local_one_though_an_actor_and_a_node_are_killed(
     manifest = write_jsonl(tmp_path / "in/clips.jsonl", make_rows(tmp_path / "in", 60))
     options = {"ratios": "60,20,20", "shards": 2}
     expected = fingerprint(build(manifest, out=tmp_path / "local", cache=tmp_path / "own", **options).path)
-    monkeypatch.setattr(work, "_UNIT_CLIPS", 2)
+    monkeypatch.setattr(unit, "UNIT_CLIPS", 2)
     finished = []
 
     class Sabotaged(RayRunner):

@@ -1,6 +1,6 @@
 """The `packer` command, made easy to interrupt: python -m tests.pipeline.victim MODE ARGUMENTS...
 
-`units`: work units of two clips, so that a small corpus has many. It publishes once stdin is closed.
+`units`: work units of two clips, so that a small corpus has many. It writes the release once stdin is closed.
 `forking`: for each number on stdin, a build that is killed just before its Nth change to the file system.
 """
 
@@ -10,10 +10,9 @@ import signal
 import sys
 from functools import partial
 
-import packer.pipeline.building  # noqa: F401 (imported once, before forking)
 from packer.cli import main
 from packer.core import processes
-from packer.pipeline import build, work
+from packer.pipeline import build, unit
 
 CHANGES = {"os.rename", "os.link", "os.mkdir", "os.remove", "os.rmdir", "os.chmod", "fcntl.flock"}
 
@@ -43,7 +42,7 @@ def once_stdin_is_closed(function, *arguments):
 
 
 if __name__ == "__main__":
-    work._UNIT_CLIPS = 2
+    unit.UNIT_CLIPS = 2
     if sys.argv.pop(1) == "forking":
         sys.dont_write_bytecode = True  # or the first build would take more steps than the others
         processes.Pool.map = lambda _, function, tasks: map(function, tasks)  # so that every step is counted
@@ -53,5 +52,5 @@ if __name__ == "__main__":
             if os.waitpid(child, 0)[1]:
                 print("killed", flush=True)
     else:
-        build.publish = partial(once_stdin_is_closed, build.publish)
+        build.replacing = partial(once_stdin_is_closed, build.replacing)
         main()

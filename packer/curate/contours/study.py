@@ -3,6 +3,7 @@
 import math
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -16,7 +17,6 @@ from msgspec.structs import asdict, astuple
 from packer.core.cache import Cache
 from packer.core.errors import DataError, UsageError
 from packer.core.output import output_folder, write_csv, write_jsonl
-from packer.core.processes import process_map
 from packer.core.progress import note
 from packer.core.records import Rejection
 from packer.corpus import Corpus, Input, read_corpus
@@ -32,6 +32,9 @@ from packer.curate.contours.judgments import (
 )
 from packer.curate.contours.tracks import BINS, Contour, contours_of
 from packer.curate.players import write_recordings
+from packer.pipeline.runners import open_runner
+from packer.pipeline.settings import Settings
+from packer.pipeline.work import with_cache
 from packer.report import plots
 from packer.report.pages import write_page
 
@@ -84,19 +87,25 @@ def find_contours(
         raise UsageError(f"--families must be from 2 to {MAX_FAMILIES}, not {families}.")
     if seed < 0:
         raise UsageError(f"--seed must be 0 or more, not {seed}.")
-    with output_folder(out, "contours", [source, audio, labels]) as folder:
+    settings = Settings(cache=cache)
+
+    def attempt(store: Cache) -> ContourStudy:
         judgments = read_judgments(labels) if labels else {}
-        store = Cache(cache)
-        with process_map() as mapper:
-            corpus = read_corpus(Input(source, audio), store, mapper, with_records=False)
-            left_out = corpus.rejections + corpus.duplicate_ids
-            if labels:  # check the ids before the slow work
-                ids = {*corpus["id"].to_pylist(), *(clip.id for clip in left_out)}
-                judgments = _of_known_clips(judgments, ids, labels)
-            contours, untracked = contours_of(list(corpus.clips()), store, mapper)
+        corpus = read_corpus(Input(source, audio), store, runner.map, with_records=False)
+        left_out = corpus.rejections + corpus.duplicate_ids
+        if labels:  # check the ids before the slow work
+            ids = {*corpus["id"].to_pylist(), *(clip.id for clip in left_out)}
+            judgments = _of_known_clips(judgments, ids, labels)
+        contours, untracked = contours_of(corpus, settings, store, runner)
         study = _study(contours, sorted(left_out + untracked), judgments, families, seed)
         _write(study, corpus, folder)
-    return study
+        return study
+
+    with (
+        output_folder(out, "contours", [source, audio, labels]) as folder,
+        closing(open_runner(settings)) as runner,
+    ):
+        return with_cache(settings, attempt)
 
 
 def _of_known_clips(judgments: Judgments, ids: set[str], labels: Path) -> Judgments:

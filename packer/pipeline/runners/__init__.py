@@ -1,14 +1,18 @@
 """Where work units run: on this machine, or on a Ray cluster."""
 
 from importlib.util import find_spec
+from pathlib import Path
+
+from msgspec.structs import replace
 
 from packer.core.errors import UsageError
-from packer.pipeline.runner import Runner
 from packer.pipeline.runners.local import LocalRunner
+from packer.pipeline.runners.runner import Runner
 from packer.pipeline.settings import Settings
 
 
-def open_runner(settings: Settings) -> Runner:
+def open_runner(settings: Settings, source: Path | None = None) -> Runner:
+    """`source` is the input, where the settings do not name it: every node must be able to see it."""
     if settings.runner == "local":
         if settings.ray_address:
             raise UsageError("--ray-address needs --runner ray.")
@@ -19,4 +23,4 @@ def open_runner(settings: Settings) -> Runner:
         )
     from packer.pipeline.runners.cluster import RayRunner
 
-    return RayRunner(settings)
+    return RayRunner(replace(settings, input=source or settings.input))

@@ -3,7 +3,7 @@
 import logging
 import os
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
@@ -15,11 +15,13 @@ from packer.core.errors import PackerError, UsageError
 from packer.core.package import code_digest
 from packer.core.processes import Result, Task, map_ahead
 from packer.core.progress import note
-from packer.pipeline.runner import Worker
 from packer.pipeline.runners.local import UNITS_IN_FLIGHT, LocalRunner
+from packer.pipeline.runners.runner import Worker
 from packer.pipeline.settings import Settings
+from packer.pipeline.stages import Stage
 from packer.pipeline.unit import Job, Unit, UnitResult
 
+_CODE = "packer.cli"  # it imports all the rest
 _RETRIES = 3
 _POLL_S = 5.0
 
@@ -71,6 +73,11 @@ class RayRunner:
                     self._gpu_nodes[self._actors[-1]] = node["NodeID"]
             self._workers = [own[0] for own in _get([actor.workers.remote() for actor in self._actors])]
         return self._workers
+
+    def kernels(self, stages: Sequence[Stage]) -> list[str]:
+        self.workers()
+        described: list[str] = _get(self._actors[0].kernels.remote(stages))
+        return described
 
     def run(self, job: Job, units: Iterable[Unit]) -> Iterator[UnitResult]:
         self.workers()
@@ -143,13 +150,13 @@ class RayRunner:
                     f"The Ray node {node['NodeManagerHostname']} cannot see {unseen[0]}. The input, "
                     "--cache and --out must be on storage that every node mounts at the same path."
                 )
-            if digest != code_digest():
+            if digest != code_digest(_CODE):
                 raise UsageError(f"The Ray node {node['NodeManagerHostname']} has another version of packer.")
         return nodes
 
 
 def _inspect_node(shared: list[Path]) -> tuple[str, list[Path]]:
-    return code_digest(), [path for path in shared if not path.exists()]
+    return code_digest(_CODE), [path for path in shared if not path.exists()]
 
 
 def _call(function: Callable[[Task], Result], task: Task) -> Result:

@@ -1,4 +1,4 @@
-"""One machine: a persistent model process for each GPU, fed by a process for each usable core."""
+"""One machine: a worker for each GPU, and a feeder for each usable core."""
 
 import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -11,11 +11,11 @@ from packer.audio.spool import remove_abandoned_spools
 from packer.core import hardware
 from packer.core.hardware import DeviceChoice, PrecisionChoice
 from packer.core.processes import Pool, Result, Task
-from packer.pipeline.runner import Worker
-from packer.pipeline.stacks import describe_worker
+from packer.pipeline.runners.runner import Worker, describe_kernels, describe_worker
+from packer.pipeline.stages import Stage
 from packer.pipeline.unit import Job, Unit, UnitResult, run_unit
 
-UNITS_IN_FLIGHT = 3  # for each worker: one being decoded, one in the model, one being composed
+UNITS_IN_FLIGHT = 3  # for each worker: one being decoded, one in the model, one being committed
 
 _CORES_A_CPU_WORKER = 4  # a unit has few clips, and keeps no more cores busy
 _BYTES_A_CPU_WORKER = 10 << 30  # both models in FP32, with room to spare
@@ -55,9 +55,13 @@ class LocalRunner:
         ]
         return [result() for result in waits]
 
+    def kernels(self, stages: Sequence[Stage]) -> list[str]:
+        placement = self.workers()[0].placement
+        return self._model_pools[0].submit(describe_kernels, stages, placement)()
+
     def run_unit(self, worker: int, job: Job, unit: Unit) -> UnitResult:
         placement = self.workers()[worker].placement
-        return run_unit(job, unit, self._feeders, self._model_pools[worker], placement)
+        return run_unit(job, unit, self._feeders.submit, self._model_pools[worker].submit, placement)
 
     def run(self, job: Job, units: Iterable[Unit]) -> Iterator[UnitResult]:
         slots = [partial(self.run_unit, worker, job) for worker in range(len(self.workers()))]

@@ -4,17 +4,17 @@ import numpy as np
 
 from packer import audio
 from packer.core.timebase import SPEECH_RATE
+from packer.corpus import Input, open_corpus
 from packer.models import pitch
-from packer.sources import Input, open_corpus
 from tests.support import EXAMPLES
 
 
 def test_words_and_events_are_where_the_sound_is():
     with open_corpus(Input(EXAMPLES / "clips.jsonl")) as corpus:
-        assert len(corpus.clips) == 13 and not corpus.rejections
-        assert sum(clip.audio.size for clip in corpus.clips) < 1_000_000
-        for clip in corpus.clips:
-            notes = corpus.notes(clip)
+        assert len(corpus) == 13 and not corpus.rejections
+        assert sum(clip.audio.size for clip in corpus.clips()) < 1_000_000
+        for clip in corpus.clips():
+            notes = clip.notes()
             level_db = pitch.track(audio.convert(audio.decode(clip.audio.read()), SPEECH_RATE)).level_db
             annotated = np.zeros(len(level_db), bool)
             for item in notes.words + (notes.events or ()):
