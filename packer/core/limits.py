@@ -9,4 +9,3 @@ MAX_SIDECAR_BYTES = 256 << 20  # unpacked
 MAX_ID_CHARS = 4096
 
 LONG_CLIP_S = 120  # longer clips are packed, but flagged as too long to train on
-MAX_NESTING = 64
