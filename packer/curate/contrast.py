@@ -9,7 +9,6 @@ from typing import Literal, get_args
 import numpy as np
 from msgspec import Struct
 from msgspec.structs import astuple
-from scipy.special import stdtrit
 
 from packer.core.output import output_folder, write_csv, write_jsonl
 from packer.core.records import Delivery
@@ -193,15 +192,27 @@ def _intervals(samples: list[Floats]) -> list[Interval | None]:
     resampled = np.zeros((_RESAMPLES, 2))
     for sample in samples:
         for part in np.array_split(resampled, 1 + len(sample) // 256):  # bounds the memory
-            part += sample[rng.integers(len(sample), size=(len(part), len(sample)))].mean(axis=1)
+            draws = rng.integers(len(sample), size=(len(part), len(sample)))
+            part += sample.T.take(draws, axis=1).mean(axis=2).T
     low, high = np.quantile(resampled, [tail, 1 - tail], axis=0)
     centre = sum(sample.mean(axis=0) for sample in samples)
-    margin = stdtrit(fewest - 1, 1 - tail) * np.sqrt(sum(s.var(axis=0, ddof=1) / len(s) for s in samples))
+    margin = student_factor(fewest - 1) * np.sqrt(sum(s.var(axis=0, ddof=1) / len(s) for s in samples))
     return list(
         zip(
             np.minimum(low, centre - margin).tolist(), np.maximum(high, centre + margin).tolist(), strict=True
         )
     )
+
+
+def student_factor(freedom: int) -> float:
+    """The half-width of Student's interval at `CONFIDENCE`, in standard errors.
+
+    SciPy has this, but importing it takes longer than comparing thousands of takes.
+    """
+    # The angle arctan(t / sqrt(freedom)) has a density in proportion to cos(angle) ** (freedom - 1).
+    angles = np.linspace(0, min(np.pi / 2, 9 / freedom**0.5), 1 << 15)
+    areas = np.cumsum(np.cos((angles[:-1] + angles[1:]) / 2) ** (freedom - 1))
+    return float(freedom**0.5 * np.tan(np.interp(CONFIDENCE * areas[-1], areas, angles[1:])))
 
 
 def _verdict(free: Floats, contained: Floats) -> Verdict:

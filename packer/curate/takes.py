@@ -4,7 +4,8 @@ import math
 import os
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import repeat
+from concurrent.futures import ThreadPoolExecutor
+from itertools import chain, repeat
 from pathlib import Path
 from typing import Literal, NamedTuple, TypeVar, get_args
 
@@ -16,6 +17,7 @@ from msgspec.structs import asdict
 from packer.core.arrays import Rows
 from packer.core.cache import PackReader
 from packer.core.errors import ClipError, DataError, UsageError
+from packer.core.processes import batched, map_ahead
 from packer.core.records import Delivery, Notes
 from packer.core.text import word_error_rate
 from packer.corpus import Clip, Corpus, values
@@ -29,6 +31,7 @@ Choice = TypeVar("Choice", bound=str)
 
 _LABELS = ("emotion", "intensity", "delivery")
 _FACTS = ("sha256", "start", "end", "language", "subset", "split", "voice")  # that a manifest states
+_BATCH_CLIPS, _BATCH_BYTES = 1024, 1 << 20
 
 BandFlag = Literal["in band", "weak", "leaking", "above floor", "below floor"]
 
@@ -108,29 +111,32 @@ def _one_of(typed: str, column: str, choices: tuple[Choice, ...]) -> Choice:
 def manifest_rows(corpus: Corpus, takes: list[Take], confirmed: set[str], folder: Path) -> Iterator[object]:
     """The takes as rows of a manifest in `folder`. Only those that are `confirmed` keep their `delivery`."""
     rows, home = np.array([take.row for take in takes], np.intp), folder.resolve()
-    with PackReader() as reader:
-        for take, clip, added in zip(
-            takes, corpus.clips(rows), _annotated(corpus, rows, reader), strict=True
-        ):
+    clips = list(corpus.clips(rows))
+    with PackReader() as reader, ThreadPoolExecutor(1) as pool:
+        # A record can hold megabytes of numbers, so the next ones are unpacked while these are written.
+        batches = batched(clips, _BATCH_CLIPS, lambda clip: clip.records[0].record.size, _BATCH_BYTES)
+        records = chain.from_iterable(map_ahead(lambda b: pool.submit(_records, b).result, batches, 2))
+        annotated = _annotated(corpus, rows, reader)
+        for take, clip, record, added in zip(takes, clips, records, annotated, strict=True):
             row: dict[str, object] = {"id": take.id}
+            facts = added | {name: getattr(clip, name) for name in _FACTS}
+            facts["scenario"] = None if clip.scenario == clip.sha256 else clip.scenario
             if clip.audio and not clip.audio.member:
                 row["audio"] = os.path.relpath(clip.audio.path, home)
-            facts = added | {name: getattr(clip, name) for name in _FACTS}
-            if clip.audio and clip.audio.member and not clip.sha256:  # a TAR's member is found only by hash
+            elif clip.audio and not clip.sha256:  # a manifest can name a TAR's member only by its hash
                 facts["sha256"] = clip.audio.sha256()
-            facts["scenario"] = None if clip.scenario == clip.sha256 else clip.scenario
             facts = {name: value for name, value in facts.items() if value is not None}
             facts |= {"directed": take.delivery, "delivery": take.delivery if take.id in confirmed else None}
-            # Cells are copied without being parsed, since a record can hold megabytes of numbers.
-            record = clip.records[0].json(reader)
-            if b"\n" in record or b"\r" in record:
-                record = msgspec.json.format(record, indent=-1)
             taken = {"id", *map(column_name, facts)}
-            yield (
-                row
-                | {h: cell for h, cell in members_of(record).items() if column_name(h) not in taken}
-                | facts
-            )
+            cells = members_of(record).items()  # still JSON text
+            yield row | {header: cell for header, cell in cells if column_name(header) not in taken} | facts
+
+
+def _records(clips: list[Clip]) -> list[bytes]:
+    """Each clip's own record, as one line of JSON."""
+    with PackReader() as reader:
+        records = (clip.records[0].json(reader) for clip in clips)
+        return [msgspec.json.format(r, indent=-1) if b"\n" in r or b"\r" in r else r for r in records]
 
 
 def _annotated(corpus: Corpus, rows: Rows, reader: PackReader) -> Iterable[dict[str, object]]:

@@ -2,10 +2,11 @@
 
 import numpy as np
 import pytest
+from scipy.special import stdtrit
 
 from packer.core.errors import DataError, UsageError
 from packer.corpus import Input
-from packer.curate.contrast import contrast
+from packer.curate.contrast import CONFIDENCE, contrast, student_factor
 from packer.scores.names import EMOTIONS
 from tests.curate.planted import read_jsonl, write_jsonl
 from tests.support import run_packer
@@ -66,6 +67,11 @@ def test_noise_gives_no_signal_19_times_in_20(run, pairs, matched):
     ]
     verdicts = [row["verdict"] for row in run(rows)]
     assert len(verdicts) == 80 and verdicts.count("no signal") >= 76
+
+
+@pytest.mark.parametrize("freedom", [1, 2, 3, 7, 32, 33, 1000, 1_000_000])
+def test_students_factor_is_scipys(freedom):
+    assert student_factor(freedom) == pytest.approx(stdtrit(freedom, (1 + CONFIDENCE) / 2), rel=1e-6)
 
 
 def test_unmatched_thin_and_one_sided_rows_say_so(run):
