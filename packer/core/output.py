@@ -1,21 +1,25 @@
 """The folder that a command such as `cut`, `mine` or `report` fills, and the plain files that it writes."""
 
 import csv
+import hashlib
 import io
 import math
+import re
 import shutil
 import tempfile
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import msgspec
+from xxhash import xxh3_64
 
 from packer.core.errors import UsageError
-from packer.core.files import atomic_write
+from packer.core.files import atomic_write, writing_in
 
 OUTPUT_MARK = ".packer-output.json"
 _STAGING = ".partial-"
+_EDITABLE = re.compile(r"([^/]+/)?[^/]+\.(jsonl|csv|tsv|txt|md|yaml)")  # manifests and tables, near the top
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r", "\n")
 
 
@@ -24,31 +28,50 @@ class _Mark(msgspec.Struct):
 
     command: str
     files: list[str]
+    digests: dict[str, str] = {}  # of the files that people edit
+    made_from: dict[str, str] | None = None  # as `output_folder` was told; None in the marks of packer 0.1
 
 
 @contextmanager
-def output_folder(out: Path, command: str, sources: Iterable[Path | None] = ()) -> Iterator[Path]:
+def output_folder(
+    out: Path,
+    command: str,
+    sources: Iterable[Path | None] = (),
+    *,
+    made_from: Mapping[str, str] | None = None,
+    replace: bool | None = None,
+    keep: Callable[[str], bool] | None = None,
+) -> Iterator[Path]:
     """Yields an empty folder to write in. On success its files replace the command's earlier ones in `out`.
 
-    Enter it before the work starts, so that a wrong `--out` is refused at once. Files that the user
-    added to `out` are kept.
+    Enter it before the work starts, so that a wrong `--out` is refused at once. Files that the user added to
+    `out` are kept, and one that they edited is never replaced unasked. `replace` is the command's
+    `--replace`, if it has one.
+
+    `made_from` names the inputs by their hashes. If the earlier files came from the same ones, those that
+    `keep` chooses by name stay. A command that has `--replace` needs it to drop the results of other inputs.
     """
     check_parents(out)
-    earlier = _earlier_files(out, command)
-    for source in filter(None, sources):
-        if source.is_dir() and out.resolve().is_relative_to(source.resolve()):
-            raise UsageError(f"--out {out} is inside the input {source}. Choose a folder outside it.")
-        if source.resolve() in earlier.values():
-            raise UsageError(f"--out {out} would replace the input {source}. Choose another folder.")
+    earlier = _read_mark(out, command)
+    _check_sources(out, sources, earlier)
+    made_from = dict(made_from or {})
+    kept = set(filter(keep, earlier.files)) if keep and earlier.made_from == made_from else set()
+    if not replace:
+        _check_edits(out, earlier, kept, replace)
+        if replace is not None:
+            _check_other_inputs(out, earlier, made_from)
     fresh = not out.exists()
     out.mkdir(parents=True, exist_ok=True)
-    _write_mark(out, command, earlier)  # if the command is killed, the next try still accepts the folder
+    _write_mark(out, earlier)  # if the command is killed, the next try still accepts the folder
     for abandoned in out.glob(f"{_STAGING}*"):
         shutil.rmtree(abandoned, ignore_errors=True)
     staging = Path(tempfile.mkdtemp(prefix=_STAGING, dir=out))
     try:
-        yield staging
-        _move_into_place(staging, out, command, earlier)
+        with writing_in(out):
+            yield staging
+        if not replace:
+            _check_edits(out, earlier, kept, replace)  # again: the work may have taken hours
+        _move_into_place(staging, out, earlier, kept, made_from)
     except BaseException:
         if fresh:
             (out / OUTPUT_MARK).unlink()
@@ -59,43 +82,98 @@ def output_folder(out: Path, command: str, sources: Iterable[Path | None] = ()) 
             out.rmdir()
 
 
+def earlier_files(out: Path, command: str, made_from: Mapping[str, str]) -> list[str]:
+    """The names of the files that the command wrote to `out` from these very inputs."""
+    earlier = _read_mark(out, command)
+    return earlier.files if earlier.made_from == made_from else []
+
+
 def check_parents(out: Path) -> None:
     if file := next(filter(Path.is_file, out.parents), None):
         raise UsageError(f"--out {out} cannot be made, because {file} is a file.")
 
 
-def _earlier_files(out: Path, command: str) -> dict[str, Path]:
+def _read_mark(out: Path, command: str) -> _Mark:
+    """Without any file that lies outside the folder, since the mark decides what is deleted."""
     if not out.exists() or (out.is_dir() and not any(out.iterdir())):
-        return {}
+        return _Mark(command, [])
     try:
         mark = msgspec.json.decode((out / OUTPUT_MARK).read_bytes(), type=_Mark)
     except (FileNotFoundError, NotADirectoryError, msgspec.DecodeError):
         mark = None
     if mark is None or mark.command != command:
         raise UsageError(f"--out {out} exists and was not written by `packer {command}`. Name a new folder.")
-    paths = {name: (out / name).resolve() for name in mark.files}
-    return {name: path for name, path in paths.items() if path.is_relative_to(out.resolve())}
+    inside = out.resolve()
+    mark.files = [name for name in mark.files if (out / name).resolve().is_relative_to(inside)]
+    return mark
 
 
-def _move_into_place(staging: Path, out: Path, command: str, earlier: dict[str, Path]) -> None:
+def _check_sources(out: Path, sources: Iterable[Path | None], earlier: _Mark) -> None:
+    inside = out.resolve()
+    replaced = {path for name in earlier.files for path in (inside / name, *(inside / name).parents)}
+    for source in filter(None, sources):
+        if source.is_dir() and inside.is_relative_to(source.resolve()):
+            raise UsageError(f"--out {out} is inside the input {source}. Choose a folder outside it.")
+        if replaced and source.resolve() in replaced:
+            raise UsageError(f"--out {out} would replace the input {source}. Choose another folder.")
+
+
+def _check_edits(out: Path, earlier: _Mark, kept: set[str], replace: bool | None) -> None:
+    for name in sorted(earlier.digests.keys() & set(earlier.files) - kept):
+        if (out / name).is_file() and _digest(out / name) != earlier.digests[name]:
+            other = ", or pass --replace" if replace is not None else ""
+            raise UsageError(
+                f"{out / name} was edited after `packer {earlier.command}` wrote it, and would be replaced. "
+                f"Nothing was changed. Choose another --out, or move the file away{other}."
+            )
+
+
+def _check_other_inputs(out: Path, earlier: _Mark, made_from: dict[str, str]) -> None:
+    if names := [name for key, name in (earlier.made_from or {}).items() if key not in made_from]:
+        lost = f"what was made from {counted(len(names), 'other input')}, such as {min(names)!r}"
+    elif earlier.made_from is None and earlier.files:
+        lost = "results of packer 0.1, whose input it did not record"
+    else:
+        return
+    raise UsageError(
+        f"--out {out} holds {lost}. That would be deleted, so nothing was changed. Choose another --out, "
+        "give all the inputs at once, or pass --replace."
+    )
+
+
+def _move_into_place(
+    staging: Path, out: Path, earlier: _Mark, kept: set[str], made_from: dict[str, str]
+) -> None:
     names = {path.relative_to(staging).as_posix() for path in staging.rglob("*") if path.is_file()}
-    for name in sorted(names - earlier.keys()):
+    for name in sorted(names.difference(earlier.files)):
         if (out / name).exists():
-            raise UsageError(f"{out / name} was not written by `packer {command}`. Move it, and run again.")
-    _write_mark(out, command, names | earlier.keys())
+            raise UsageError(
+                f"{out / name} was not written by `packer {earlier.command}`. Move it, and run again."
+            )
+    digests = {name: digest for name, digest in earlier.digests.items() if name in kept}
+    digests |= {name: _digest(staging / name) for name in names if _EDITABLE.fullmatch(name)}
+    # While old and new files are mixed, none counts as edited, and none is kept by a later export.
+    both = made_from | (earlier.made_from or {})
+    _write_mark(out, _Mark(earlier.command, sorted(names.union(earlier.files)), {}, both))
     for name in names:
         (out / name).parent.mkdir(parents=True, exist_ok=True)
         (staging / name).replace(out / name)
-    for name in earlier.keys() - names:
+    for name in set(earlier.files) - names - kept:
         (out / name).unlink(missing_ok=True)
-        with suppress(OSError):  # the folder may hold other files
-            (out / name).parent.rmdir()
-    _write_mark(out, command, names)
+        with suppress(OSError):  # a folder may hold other files
+            for folder in Path(name).parents[:-1]:
+                (out / folder).rmdir()
+    _write_mark(out, _Mark(earlier.command, sorted(names | kept), digests, made_from))
 
 
-def _write_mark(out: Path, command: str, names: Iterable[str]) -> None:
+def _write_mark(out: Path, mark: _Mark) -> None:
     with atomic_write(out / OUTPUT_MARK) as file:
-        file.write(msgspec.json.encode(_Mark(command, sorted(names))))
+        file.write(msgspec.json.encode(mark, order="sorted"))
+
+
+def _digest(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, xxh3_64).hexdigest()  # type: ignore[arg-type]
 
 
 def counted(number: int, noun: str) -> str:

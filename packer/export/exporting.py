@@ -1,6 +1,9 @@
 """`packer export`: checks the options against each other and the release, and hands over to a format."""
 
 import os
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import get_args
@@ -11,8 +14,8 @@ import pyarrow.compute as pc
 
 from packer.core.arrays import rows_where, to_numpy
 from packer.core.errors import UsageError
-from packer.core.output import check_parents, output_folder
-from packer.core.records import Split
+from packer.core.output import check_parents, earlier_files, output_folder
+from packer.core.records import SPLITS, Split
 from packer.corpus import Input
 from packer.export import humanness, moss, summary, tables
 from packer.export.originals import find_originals
@@ -39,6 +42,7 @@ _SUMMARISED = ("id", "split", "voice", "language", "samples", "duration_s", "wor
 class _Request:
     format: str
     out: Path
+    split: str  # or "all"
     trainer: Trainer | None
     style: PromptStyle
     with_instruction: bool
@@ -70,7 +74,7 @@ def export(
     """
     chosen, preset = _format_and_trainer(format, trainer)
     with_instruction = with_instruction or (chosen == "moss-jsonl" and not preset)
-    request = _Request(chosen, Path(out), preset, style, with_instruction, sources, sample_rate, ranks)
+    request = _Request(chosen, Path(out), split, preset, style, with_instruction, sources, sample_rate, ranks)
     _check_options(request)
     codec, notes = release.manifest.codec, []
     if trainer:
@@ -91,9 +95,11 @@ def export(
     rate = sample_rate or (preset and preset.sample_rate) or codec.sample_rate
     speakers = summary.speaker_labels(release, numbered=bool(preset and preset.speaker == "number"))
     labels = speakers if _has_labels(request, list(speakers)) else {}
+    clips = release.index([*_SUMMARISED, "reference_id"]).filter(pc.field("split").isin(list(counts)))
+    if style.reference_share:
+        notes += _about_references(clips)
     notes += _write(request, release, list(counts), rate, labels)
 
-    clips = release.index([*_SUMMARISED, "reference_id"]).filter(pc.field("split").isin(list(counts)))
     too_long = summary.too_long(clips, preset, style, with_instruction) if preset else []
     if too_long and preset and preset.limit:
         notes.append(summary.about_clips(too_long, f"{preset.limit.effect}, or leave them out with --where"))
@@ -194,15 +200,58 @@ def _has_labels(request: _Request, voices: list[str | None]) -> bool:
     return speaker == "number" or (speaker == "name" and voices != [None])
 
 
+def _about_references(clips: pa.Table) -> list[str]:
+    lacking = clips["id"].filter(clips["reference_id"].is_null()).to_pylist()
+    if len(lacking) == len(clips):
+        raise UsageError(
+            "--reference-share asks for references, and no clip has one. A reference is another clip of the "
+            "same `voice` in the same split, with other words: build with that column, or with --voice NAME."
+        )
+    return [summary.about_clips(lacking, "without a reference, as no other clip fits")] if lacking else []
+
+
+@contextmanager
+def _export_folder(request: _Request, release: Release, notes: list[str]) -> Iterator[Path]:
+    """An export of one split keeps the other splits' files, if they are of the same release."""
+    command, made_from = f"export --format {request.format}", _made_from(release)
+
+    def is_of_another_split(name: str) -> bool:
+        return request.split != "all" and re.split("[/.]", name)[0] in set(SPLITS) - {request.split}
+
+    with output_folder(
+        request.out, command, [release.path], made_from=made_from, keep=is_of_another_split
+    ) as folder:
+        others = [entry for entry in request.out.iterdir() if is_of_another_split(entry.name)]
+        yield folder
+    if deleted := sorted(entry.name for entry in others if not entry.exists()):
+        notes.append(f"Deleted {', '.join(deleted)}: an export of another release could leak into this one.")
+
+
+def _made_from(release: Release) -> dict[str, str]:
+    return {release.index_sha256: release.path.name}
+
+
+def _write_humanness(request: _Request, release: Release, splits: list[Split]) -> list[str]:
+    """All splits share its index, so those of an earlier export of this release are written again."""
+    if request.split != "all" and earlier_files(
+        request.out, "export --format humanness", _made_from(release)
+    ):
+        wanted = {*splits, *humanness.splits_in(request.out)}
+        splits = [split for split in _clips_by_split(release, "all") if split in wanted]
+    with _export_folder(request, release, []) as folder:
+        return humanness.write_tuning_release(folder, release, splits)
+
+
 def _write(
     request: _Request, release: Release, splits: list[Split], rate: int, labels: dict[str | None, str]
 ) -> list[str]:
     """Returns notes for the user."""
     if request.format == "moss-jsonl":
         return _write_moss(request, release, splits)
-    with output_folder(request.out, f"export --format {request.format}", [release.path]) as folder:
-        if request.format == "humanness":
-            return humanness.write_tuning_release(folder, release, splits)
+    if request.format == "humanness":
+        return _write_humanness(request, release, splits)
+    notes: list[str] = []
+    with _export_folder(request, release, notes) as folder:
         spelling = request.trainer.spelling if request.trainer else Spelling()
         contents = tables.Contents(folder, rate, spelling, labels)
         if request.sources:
@@ -211,7 +260,7 @@ def _write(
             _AUDIO_FORMATS[request.format](contents, release, splits, originals)
         else:
             tables.write_parquet(contents, release, splits, None)
-    return []
+    return notes
 
 
 def _write_moss(request: _Request, release: Release, splits: list[Split]) -> list[str]:
@@ -219,12 +268,17 @@ def _write_moss(request: _Request, release: Release, splits: list[Split]) -> lis
     codebooks = (trainer and trainer.codebooks) or release.manifest.codec.codebooks
     lines = moss.Lines(request.style, codebooks, None if request.with_instruction else trainer)
     if not request.names_a_file:
-        with output_folder(request.out, "export --format moss-jsonl", [release.path]) as folder:
+        with _export_folder(request, release, notes) as folder:
             paths = {split: [folder / n for n in moss.file_names(split, request.ranks)] for split in splits}
             moss.write_jsonl(paths, release, lines)
         return notes
     check_out_file(release, request.out)
     paths = moss.files_beside(request.out, splits)
+    if request.split != "all":
+        moss.check_holds_no_other_split(request.out, splits[0], release)
+    for stale in moss.stale_files_beside(request.out, splits, release):
+        stale.unlink()  # first, so that its clips are never in two files
+        notes.append(f"Deleted {stale}: its clips are no longer that split's, and could leak.")
     moss.write_jsonl(paths, release, lines)
     if len(paths) > 1:
         places = "; ".join(f"{split} in {path}" for split, (path,) in paths.items())

@@ -6,6 +6,7 @@ import shutil
 import tarfile
 from collections import Counter
 from collections.abc import Sequence
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -65,6 +66,13 @@ def write_tuning_release(folder: Path, release: Release, splits: Sequence[Split]
     if others := sorted(summary["languages"].keys() - _LANGUAGES):
         notes.append(f"LAION's loader reads every clip, but its packing code refuses {', '.join(others)}.")
     return notes
+
+
+def splits_in(export: Path) -> list[str]:
+    """The splits that an earlier export holds, as far as its summary can be read."""
+    with suppress(OSError, msgspec.DecodeError):
+        return list(msgspec.json.decode((export / "summary.json").read_bytes(), type=dict).get("splits", ()))
+    return []
 
 
 def _write_shard(folder: Path, batch: Batch) -> _Shard:

@@ -1,7 +1,7 @@
 """JSON Lines for MOSS-TTS's own trainer."""
 
 from collections.abc import Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from itertools import cycle
 from pathlib import Path
@@ -13,7 +13,7 @@ from packer.core.errors import UsageError
 from packer.core.files import atomic_write
 from packer.core.languages import language_name
 from packer.core.limits import MAX_RECORD_BYTES
-from packer.core.records import Split
+from packer.core.records import SPLITS, Split
 from packer.export.batches import Batch, map_batches
 from packer.export.spelling import text_of
 from packer.export.trainers import Trainer
@@ -90,6 +90,38 @@ def files_beside(out: Path, splits: Sequence[Split]) -> dict[Split, list[Path]]:
         if path.exists() and not (path.is_file() and (not path.stat().st_size or _is_export(path))):
             raise UsageError(f"{path} exists and was not written by `packer export`. Name another --out.")
     return {split: [path] for split, path in zip(splits, paths, strict=True)}
+
+
+def stale_files_beside(out: Path, splits: Sequence[Split], release: Release) -> list[Path]:
+    """Earlier exports of the splits that are not written now, unless the release still agrees with them."""
+    others = [out.with_suffix(f".{split}{out.suffix}") for split in SPLITS[1:] if split not in splits[1:]]
+    return [path for path in others if path.is_file() and _is_export(path) and not _split_held(path, release)]
+
+
+def check_holds_no_other_split(out: Path, split: Split, release: Release) -> None:
+    if out.is_file() and (held := _split_held(out, release)) not in (None, split):
+        raise UsageError(
+            f"{out} holds the {held} split of this release, which would be lost. "
+            f"Use --out {out.with_suffix(f'.{split}{out.suffix}')}."
+        )
+
+
+class _Identity(Struct, frozen=True):
+    id: str
+    split: Split
+    audio_sha256: str
+
+
+def _split_held(path: Path, release: Release) -> Split | None:
+    """None unless every line of the file is a clip that the release has in the same split."""
+    index = Release(release.path).index(_Identity.__struct_fields__)  # whatever --where is
+    known, clip = set(map(_Identity, *index.to_pydict().values())), None
+    with path.open("rb") as lines, suppress(msgspec.DecodeError, UnicodeDecodeError):
+        for line in lines:
+            if (clip := msgspec.json.decode(line, type=_Identity)) not in known:
+                return None
+        return clip.split if clip else None
+    return None
 
 
 def write_jsonl(paths: dict[Split, list[Path]], release: Release, lines: Lines) -> None:

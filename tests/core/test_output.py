@@ -6,8 +6,8 @@ from packer.core.errors import UsageError
 from packer.core.output import output_folder, write_csv
 
 
-def fill(out, *names, command="mine", sources=()):
-    with output_folder(out, command, sources) as folder:
+def fill(out, *names, command="mine", **options):
+    with output_folder(out, command, **options) as folder:
         for name in names:
             (folder / name).write_text("ours")
 
@@ -49,3 +49,37 @@ def test_an_out_below_a_file_is_wrong_usage(tmp_path):
     (tmp_path / "file").touch()
     with pytest.raises(UsageError, match="file is a file"), output_folder(tmp_path / "file/out", "cut"):
         pass
+
+
+def test_an_edited_file_is_never_replaced_unasked(tmp_path):
+    fill(tmp_path, "clips.jsonl", command="cut")
+    (tmp_path / "clips.jsonl").write_text("mine")
+    for replace in (None, False):
+        with pytest.raises(UsageError, match="was edited after") as raised:
+            fill(tmp_path, "clips.jsonl", command="cut", replace=replace)
+        assert ("--replace" in str(raised.value)) == (replace is False)
+    assert listing(tmp_path) == {"clips.jsonl": "mine"}
+    fill(tmp_path, "clips.jsonl", command="cut", replace=True)
+    assert listing(tmp_path) == {"clips.jsonl": "ours"}
+
+
+def test_an_edit_during_the_work_is_noticed(tmp_path):
+    fill(tmp_path, "tiers.csv")
+    with pytest.raises(UsageError, match="was edited after"), output_folder(tmp_path, "mine"):
+        (tmp_path / "tiers.csv").write_text("mine")
+    assert listing(tmp_path) == {"tiers.csv": "mine"}
+
+
+def test_the_results_of_other_inputs_go_only_with_replace(tmp_path):
+    fill(tmp_path, "a", made_from={"1": "talk"}, replace=False)
+    fill(tmp_path, "a", "b", made_from={"1": "talk", "2": "interview"}, replace=False)
+    with pytest.raises(UsageError, match="1 other input, such as 'talk'"):
+        fill(tmp_path, "b", made_from={"2": "interview"}, replace=False)
+    fill(tmp_path, "b", made_from={"2": "interview"}, replace=True)
+    assert listing(tmp_path) == {"b": "ours"}
+
+    (tmp_path / ".packer-output.json").write_text('{"command": "mine", "files": ["b"]}')
+    with pytest.raises(UsageError, match=r"packer 0\.1"):
+        fill(tmp_path, "c", made_from={"2": "interview"}, replace=False)
+    fill(tmp_path, "c")
+    assert listing(tmp_path) == {"c": "ours"}

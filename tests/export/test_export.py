@@ -12,6 +12,7 @@ import soundfile
 import packer
 from packer import DataError, UsageError
 from packer.core.hardware import place
+from packer.corpus.selection import select
 from packer.export import batches, decode_clip, export
 from packer.models.codec import load_decoder
 from packer.training import Prompt, PromptStyle
@@ -149,7 +150,7 @@ def test_processes_write_the_same_bytes(release, tmp_path, monkeypatch, format):
 def test_a_new_export_leaves_nothing_of_the_last_but_keeps_the_users_files(release, tmp_path):
     export(release, "humanness", tmp_path / "out")
     (tmp_path / "out/notes.txt").write_text("mine")
-    export(release, "humanness", tmp_path / "out", "test")
+    export(select(release, "split = 'test'"), "humanness", tmp_path / "out")
     assert len(read_humanness(tmp_path / "out")) == 2 and len(list((tmp_path / "out/data").iterdir())) == 1
     assert (tmp_path / "out/notes.txt").read_text() == "mine"
 
