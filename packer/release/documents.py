@@ -29,6 +29,7 @@ from packer.release.index import (
 from packer.release.prose import OPENING, sealed
 
 _CONFIGS: dict[str, fmt.ShardKind] = {"default": "data", "sidecars": "sidecars"}
+_ROW_GROUP = 1 << 16
 _COVERAGE_ROWS = 40  # in each of the card's tables
 # Only these columns of the index repeat enough to repay a Parquet dictionary.
 _REPETITIVE = [
@@ -64,16 +65,8 @@ def write_documents(
     rejections = sorted(rejections)
     write_document(folder / fmt.LOCK, lock)
     _write(folder / fmt.REJECTED, msgspec.json.Encoder().encode_lines(rejections))
-    index = join_index(index_parts).combine_chunks()  # how it was chunked must not show in the bytes
-    with atomic_write(folder / fmt.INDEX) as file:
-        pq.write_table(
-            index,
-            file,
-            compression="zstd",
-            row_group_size=1 << 18,
-            use_dictionary=_REPETITIVE,
-            write_statistics=["split"],
-        )
+    index = join_index(index_parts)
+    _write_index(folder / fmt.INDEX, index)
 
     totals, by_split = totals_of(index, splits)
     manifest = fmt.Manifest(
@@ -100,6 +93,14 @@ def write_documents(
 
 def write_document(path: Path, document: Struct) -> None:
     _write(path, msgspec.json.format(msgspec.json.encode(document)) + b"\n")
+
+
+def _write_index(path: Path, index: pa.Table) -> None:
+    options = {"compression": "zstd", "use_dictionary": _REPETITIVE, "write_statistics": ["split"]}
+    with atomic_write(path) as file, pq.ParquetWriter(file, index.schema, **options) as writer:
+        for first in range(0, len(index), _ROW_GROUP):
+            # Combined, so that the shards' sizes do not show in the bytes; a group at a time, to save memory.
+            writer.write_table(index.slice(first, _ROW_GROUP).combine_chunks())
 
 
 def _write(path: Path, content: bytes) -> None:

@@ -27,6 +27,7 @@ def release(build, tmp_path):
         row.update(
             Take=number,
             frames=-1,
+            DNSMOS=number / 4,
             voice="ana",
             scenario=f"s{number}",
             split="test" if number > 9 else "train",
@@ -53,6 +54,7 @@ def test_the_index_and_the_input_choose_clips_and_all_else_follows(release, tmp_
 
     written = write_report(kept, tmp_path / "report", Listening(sample=0), audit=False)
     assert (written.clips, written.unreadable) == (6, 0) and "take % 2 = 0" in written.page.read_text()
+    assert len(select(release, "dnsmos >= 2")) == 4  # the input's, since the build did not measure it
     with pytest.raises(packer.UsageError, match="Did you mean Take"):
         select(release, "takes > 1")
     with pytest.raises(packer.UsageError, match="meet --where"):
