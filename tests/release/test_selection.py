@@ -57,7 +57,7 @@ def test_the_index_and_the_input_choose_clips_and_all_else_follows(release, tmp_
     assert len(select(release, "dnsmos >= 2")) == 4  # the input's, since the build did not measure it
     with pytest.raises(packer.UsageError, match="Did you mean Take"):
         select(release, "takes > 1")
-    with pytest.raises(packer.UsageError, match="meet --where"):
+    with pytest.raises(packer.UsageError, match=r"nothing to export.*where false"):
         export(select(release, "false"), "moss-jsonl", tmp_path / "none")
 
 
