@@ -18,7 +18,7 @@ import msgspec
 import numpy as np
 
 import packer
-from packer.core.deflate import piece
+from packer.core.deflate import compress
 from packer.core.processes import batched
 from packer.export import export
 from packer.release import Release
@@ -35,7 +35,7 @@ def repeat_release(source: Release, clips: int, folder: Path) -> None:
     originals = []
     for example in source:
         head = source.sidecar(example.id, fmt.SidecarSummary)
-        sidecar = sidecar_member(sidecar_opening(head), [piece(b"{}")])
+        sidecar = sidecar_member(sidecar_opening(head), [compress(b"{}")])
         record = msgspec.convert(example, fmt.ClipRecord, from_attributes=True)
         originals.append((record, example.codes.tobytes(), sidecar, head))
 

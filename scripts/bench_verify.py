@@ -55,7 +55,7 @@ def vocabulary() -> list[str]:
 def raw_record(kilobytes: int, variant: int) -> deflate.Deflated:
     scores = np.random.default_rng(variant).normal(size=(kilobytes * 1000 // BYTES_A_SCORE // 100, 100))
     frames = [{"start": n / 10, "scores": row} for n, row in enumerate(scores.astype(np.float32).tolist())]
-    return deflate.piece(msgspec.json.encode({"text": "Schöne Grüße", "frames": frames}))
+    return deflate.compress(msgspec.json.encode({"text": "Schöne Grüße", "frames": frames}))
 
 
 def scenario_of(number: int) -> str:

@@ -81,7 +81,7 @@ class StoredRecord(Struct, frozen=True, array_like=True, gc=False):
 
     def deflated(self, reader: PackReader) -> deflate.Deflated:
         stored = reader.read(self.record)
-        return deflate.piece(stored) if stored[:1] == b"{" else stored[1:]
+        return deflate.compress(stored) if stored[:1] == b"{" else stored[1:]
 
 
 _decode_notes = msgspec.msgpack.Decoder(StoredNotes).decode
@@ -232,7 +232,7 @@ def _stored_cells(row: Row, pack: PackWriter, with_record: bool) -> tuple[object
     if row.fault or not with_record:
         record = b"{}"
     elif len(record) >= _DEFLATED_FROM_BYTES:
-        record = b"z" + deflate.piece(record)
+        record = b"z" + deflate.compress(record)
     timeline = notes.transcript, notes.words, notes.sentences, notes.events or row.proposed_events
     return (
         *_fields_of(row),

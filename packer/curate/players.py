@@ -1,11 +1,11 @@
-"""The samples of chosen clips, and the audio files that the players on a curation page play."""
+"""The audio files that the players on a curation page play."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from pathlib import Path
 
 from packer.audio import Audio
-from packer.audio.recordings import read_spans, split_spans
+from packer.audio.recordings import read_spans
 from packer.corpus import Clip
 from packer.release.format import clip_key
 from packer.report.pages import HEARD_S, write_playable
@@ -17,12 +17,6 @@ def by_recording(clips: Iterable[Clip]) -> list[list[Clip]]:
     for clip in clips:
         groups[clip.recording, clip.sha256].append(clip)
     return list(groups.values())
-
-
-def spans_of(clips: list[Clip]) -> Iterator[tuple[Clip, Iterable[Audio]]]:
-    """Each clip of one recording, with its blocks of samples. Reading the blocks may raise ClipError."""
-    blocks = clips[0].recording.blocks(clips[0].sha256)
-    return zip(clips, split_spans(blocks, [clip.bounds for clip in clips]), strict=True)
 
 
 def write_recordings(folder: Path, clips: Iterable[Clip]) -> dict[str, str]:

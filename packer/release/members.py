@@ -19,7 +19,7 @@ CODES_DTYPE = np.dtype("<i2")
 _SOURCE = b',"source":'  # follows a sidecar's summary; inside a JSON string the quotes would be escaped
 _GZIP_WBITS = 31
 _FIRST_READ = 4096  # bytes of gzip: enough for about 200 words
-_ANNOTATIONS, _COMMA, _END = map(deflate.piece, (b',"annotations":[', b",", b"]}"))
+_ANNOTATIONS, _COMMA, _END = map(deflate.compress, (b',"annotations":[', b",", b"]}"))
 _decode_summary = msgspec.json.Decoder(SidecarSummary).decode
 
 
@@ -34,7 +34,7 @@ def npy_header(frames: int, codebooks: int) -> bytes:
 
 def sidecar_opening(summary: SidecarSummary) -> deflate.Deflated:
     """The compressed start of a sidecar, up to where its input record goes."""
-    return deflate.piece(msgspec.json.encode(summary).removesuffix(b"}") + _SOURCE)
+    return deflate.compress(msgspec.json.encode(summary).removesuffix(b"}") + _SOURCE)
 
 
 def sidecar_member(opening: deflate.Deflated, records: Sequence[deflate.Deflated]) -> bytes:

@@ -44,6 +44,12 @@ EMOTIONS = tuple(name for name, score in KNOWN_SCORES.items() if score.group == 
 _SPELLINGS = {
     spelling: name for name, score in KNOWN_SCORES.items() for spelling in (name, score.ears, score.vector)
 } | {"genu": "genuineness"}
+_SPELLINGS |= {  # a name with a prefix, such as EMO_ANGER, can only be a score, however it is capitalised
+    recased: name
+    for spelling, name in _SPELLINGS.items()
+    if spelling.startswith(("emo_", "vn_"))
+    for recased in (spelling.lower(), spelling.upper())
+}
 # Lower case is accepted only inside a `scores` object: a column called `temp` or `full` is rarely a score.
 SCORE_KEYS = {spelling.lower(): name for spelling, name in _SPELLINGS.items()} | _SPELLINGS
 SCORE_GROUPS = ("dims", "emo")

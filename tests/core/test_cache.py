@@ -57,5 +57,5 @@ def test_pruning_spares_what_was_used_and_what_is_not_ours(pack):
 
 def test_pieces_compressed_apart_join_into_one_gzip_file():
     texts = [b"", b"a" * 100_000, random.Random(0).randbytes(70_000), b"end"]
-    assert gzip.decompress(deflate.gzip_of(map(deflate.piece, texts))) == b"".join(texts)
-    assert [deflate.text_of(deflate.piece(text)) for text in texts] == texts
+    assert gzip.decompress(deflate.gzip_of(map(deflate.compress, texts))) == b"".join(texts)
+    assert [deflate.text_of(deflate.compress(text)) for text in texts] == texts

@@ -8,8 +8,10 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
+import packer
 from packer import audio
 from packer.core.errors import DataError
+from packer.core.output import OUTPUT_MARK
 from packer.core.timebase import SPEECH_RATE
 from packer.corpus import Input, open_columns, open_corpus, parquet
 from packer.corpus.columns import STANDARD
@@ -19,13 +21,21 @@ from packer.curate.mining.command import Options, mine
 from packer.curate.mining.rules import Rule
 from packer.curate.mining.splitting import Splitting
 from packer.curate.ranking import rank
+from packer.cut.command import cut
+from packer.cut.plan import Lengths
+from packer.pipeline.build import run_build
+from packer.pipeline.settings import load_settings
+from packer.report.sample import Listening, write_sample
 from packer.scores.ranks import load_ranks
 from tests.corpora import WORDS, fingerprint, sha256, write_jsonl, write_tar
 from tests.corpus.reading import read
 from tests.curate.planted import read_jsonl
 from tests.models.pitch.signals import voice
+from tests.pipeline.runners import NoModels
+from tests.support import TINY_CHECKPOINT
 
 FORMATS = ("csv", "tsv", "json", "parquet", "tar")  # each is compared with JSON Lines
+WITH_RELEASE = (*FORMATS, "release")
 CLIP_S = 0.75
 RISING = Rule(axis="Anger", max_step=0.3)
 
@@ -111,7 +121,18 @@ def no_workers(monkeypatch):
     monkeypatch.setattr("packer.core.processes.usable_cores", lambda: 1)
 
 
+@pytest.fixture(scope="module")
+def releases(home, runner):
+    """A release of each format, all built with one cache."""
+    for form in ("jsonl", *FORMATS):
+        places = {"input": home / f"corpus.{form}", "out": home / f"release-{form}", "cache": home / "cache"}
+        run_build(load_settings(codec=TINY_CHECKPOINT, **places), runner)
+    return lambda form: packer.open_release(home / f"release-{form}")
+
+
 def input_of(home, form):
+    if form == "release":
+        return Input(home / "release-jsonl", audio=home / "audio")
     return Input(home / f"corpus.{form}")
 
 
@@ -120,6 +141,15 @@ def same_in_every_format(result_of, forms=FORMATS):
     for form in forms:
         assert result_of(form) == expected, form
     return expected
+
+
+def played(folder):
+    """The numbers of the clips whose own samples a page plays."""
+    sounds = [audio.decode(path).samples for path in folder.rglob("*.flac")]
+    sounds = [samples for samples in sounds if samples.shape == sound(0).shape]
+    return sorted(
+        number for found in sounds for number in range(10) if np.allclose(found, sound(number), atol=1e-4)
+    )
 
 
 def values_of(columns):
@@ -147,6 +177,56 @@ def test_the_table(home):
     assert (found["id"][:3], found["voice"][-1], found["take"][7]) == (["8", "9", "10"], "2", "007")
     assert (found["start"][5:], found["dnsmos"][2:4]) == ([0.75, 1.5, 2.25, None, None], [2.75, None])
     assert (found["snr"][:2], found["checked"][:2]) == ([None, 19.5], [True, False])
+
+
+def test_a_release_gives_the_table_of_its_input_and_what_was_measured(home, releases):
+    with open_columns(input_of(home, "jsonl")) as given, open_columns(input_of(home, "release")) as released:
+        expected, found = values_of(given), values_of(released)
+    assert set(expected.pop("axes")) <= set(found["axes"])
+    assert {name: found[name] for name in expected} == expected
+
+
+def test_build_and_verify(home, releases):
+    def built(form):
+        audit = packer.verify(releases(form), sources=input_of(home, form).path, workers=1)
+        assert audit.ok, audit.findings
+        return sorted(releases(form), key=lambda example: int(example.id))
+
+    examples = same_in_every_format(built)
+    assert [example.duration_s for example in examples] == [CLIP_S] * 10
+    assert [example.id for example in examples if example.split == "test"] == ["12", "13", "14", "15"]
+    assert len({example.codes.tobytes() for example in examples}) == 10
+
+
+@pytest.mark.parametrize("form", ["jsonl", *FORMATS])
+def test_verify_notices_a_moved_span_in_any_format(home, releases, form):
+    rows = [made_up_row(number) for number in range(10)]
+    rows[1] |= {"start": 0.8}
+    audit = packer.verify(releases(form), sources=save(home / f"moved.{form}", rows), workers=1)
+    assert not audit.ok and {finding.clip for finding in audit.findings} - {None} == {"9"}
+
+
+def test_cut(home, tmp_path):
+    def was_cut(form):
+        settings = load_settings(cache=home / "cache")
+        assert not cut(input_of(home, form), tmp_path / "out", Lengths(0.1), settings, NoModels()).rejections
+        with open_columns(Input(tmp_path / "out/clips.jsonl")) as columns:
+            table = values_of(columns)
+        return table, fingerprint(tmp_path / "out/audio")
+
+    table, files = same_in_every_format(was_cut)
+    assert sorted(table["track"]) == list(range(8, 18)) and len(set(files.values())) == 10
+
+
+def test_report(home, releases, tmp_path):
+    def reported(form):
+        listening = Listening(0, 0, ["9", "16"], input_of(home, form), str(TINY_CHECKPOINT), "cpu")
+        (tmp_path / form).mkdir()
+        sample = write_sample(releases("jsonl"), tmp_path / form, listening)  # all that reads --sources
+        return sample, fingerprint(tmp_path / form)
+
+    same_in_every_format(reported, WITH_RELEASE)
+    assert played(tmp_path / "jsonl") == [1, 8]
 
 
 AWKWARD = [
@@ -197,12 +277,13 @@ def test_mining_plain_parquet_parses_no_rows(home, tmp_path, monkeypatch):
     assert card.transcripts[0] == "Guten Tag."
 
 
-def test_rank(home, tmp_path):
+def test_rank(home, releases, tmp_path):
     def ranks(form):
         rank(input_of(home, form), tmp_path / "ranks.json", ["snr"])
         return load_ranks(tmp_path / "ranks.json")
 
     found = same_in_every_format(ranks)
+    assert ranks("release") | found == ranks("release")
     assert {name: scale.clips for name, scale in found.items() if scale.clips < 10} == {"dnsmos": 9, "snr": 9}
 
 
@@ -222,14 +303,14 @@ def test_rank_joins_annotations_and_stops_where_build_does(home, tmp_path, form)
         rank(Input(save(tmp_path / f"twice.{form}", [{"id": "a", "Anger": 1}] * 2)), tmp_path / "ranks.json")
 
 
-def test_mine(home, tmp_path):
+def test_mine(home, releases, tmp_path):
     def mined(form):
         source = input_of(home, form)
         mine(source, tmp_path / "counted", RISING, Options(compare=source.path))
         mine(source, tmp_path / "rendered", RISING, Options(render=Splitting()))
         return fingerprint(tmp_path / "counted"), fingerprint(tmp_path / "rendered")
 
-    same_in_every_format(mined)
+    same_in_every_format(mined, WITH_RELEASE)
     assert {line["survived"] for line in read_jsonl(tmp_path / "counted/compare.jsonl")} == {1}
     rows = read_jsonl(tmp_path / "rendered/clips.jsonl")
     assert [(row["clips"][0], row["split"]) for row in rows] == [("8", "train"), ("12", "test")]
@@ -239,22 +320,20 @@ def test_mine(home, tmp_path):
             assert np.corrcoef(part[:, 0], sound(int(clip) - 8)[:, 0])[0, 1] > 0.99
 
 
-def test_contrast(home, tmp_path):
+def test_contrast(home, releases, tmp_path):
     def compared(form):
         contrast(input_of(home, form), tmp_path / "out")
         takes = read(tmp_path / "out/clips.jsonl", audio=home / "audio")
         files = fingerprint(tmp_path / "out")
-        del files["clips.jsonl"]  # it spells cells as the input does
+        del files["clips.jsonl"], files[OUTPUT_MARK]  # the manifest spells cells as the input does
         return files, [(clip.id, clip.sha256, clip.bounds, clip.split, notes) for clip, notes, *_ in takes]
 
-    _, takes = same_in_every_format(compared)
+    _, takes = same_in_every_format(compared, WITH_RELEASE)
     assert [take[:4] for take in takes] == [
         (clip.id, clip.sha256, clip.bounds, clip.split) for clip, *_ in read(home / "corpus.jsonl")
     ]
     assert read_jsonl(tmp_path / "out/contrast.jsonl")[0]["verdict"] == "contained"
-    played = [audio.decode(path).samples for path in (tmp_path / "out").rglob("*.flac")]
-    heard = [n for samples in played for n in range(10) if np.allclose(samples, sound(n), atol=1e-4)]
-    assert len(played) == 2 and sorted(number % 2 for number in heard) == [0, 1]
+    assert [number % 2 for number in played(tmp_path / "out")] in ([0, 1], [1, 0])
 
 
 def test_contrast_passes_on_what_annotations_add(home, tmp_path):
@@ -275,12 +354,22 @@ def test_contrast_passes_on_what_annotations_add(home, tmp_path):
     assert (found.record["take"], found.record["scores"]["dnsmos"], found.clip.split) == ("008", 3.5, "train")
 
 
-def test_contours(home, tmp_path):
+def test_contours(home, releases, tmp_path):
     def studied(form):
         source = input_of(home, form)
         find_contours(source.path, tmp_path / "out", cache=home / "cache", audio=source.audio, families=2)
         return fingerprint(tmp_path / "out")
 
-    same_in_every_format(studied)
+    same_in_every_format(studied, WITH_RELEASE)
     names = {int(row["id"]): row["name"] for row in read_jsonl(tmp_path / "out/contours.jsonl")}
     assert names == {8 + number: ("steady rise", "steady fall")[number % 2] for number in range(10)}
+
+
+def test_chains_keep_the_splits_of_their_own_spans(home, tmp_path, build):
+    rows = [made_up_row(number) | {"audio": str(home / "audio/0.wav")} for number in range(4)]
+    rows = [row | {"voice": n // 2, "scenario": n // 2, "split": None} for n, row in enumerate(rows)]
+    manifest = write_jsonl(tmp_path / "clips.jsonl", rows)
+    (tmp_path / "held.txt").write_text("1")
+    release = build(manifest, cache=home / "cache", ratios="100,0,0", holdout=tmp_path / "held.txt").path
+    mined = mine(Input(manifest), tmp_path / "out", RISING, Options(render=Splitting(releases=[release])))
+    assert [card.rendering.split for card in mined.cards] == ["train", "test"]

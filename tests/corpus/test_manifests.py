@@ -156,6 +156,11 @@ def test_scores_in_an_object_and_as_columns(folder):
     assert record.notes.scores == {"Anger": 1.5, "TEMP": 3.5}
 
 
+def test_only_a_score_with_a_prefix_may_change_its_case(folder):
+    record = one_record(folder, EMO_FEAR=1, vn_temp_reg=2, anger=0.9, temp=21)
+    assert record.notes.scores == {"Fear": 1, "TEMP": 2}
+
+
 def test_events_are_selected_from_proposals(folder):
     def proposal(start, end, probability, label):
         classes = [{"label": label, "softmax_probability": 0.4}]

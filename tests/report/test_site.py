@@ -87,7 +87,9 @@ def test_the_survey_counts_what_the_release_holds(release, tmp_path):
 def test_a_sidecar_is_read_only_as_far_as_its_head(tmp_path):
     words = tuple(Word(f'{hashlib.md5(b"%d" % n).hexdigest()},"source":', n, n + 1) for n in range(2000))
     head = SidecarSummary(words=words, sentences=(), events=(), measurements={}, script_wer=None)
-    member = sidecar_member(sidecar_opening(head), [deflate.piece(np.random.default_rng(0).bytes(1 << 20))])
+    member = sidecar_member(
+        sidecar_opening(head), [deflate.compress(np.random.default_rng(0).bytes(1 << 20))]
+    )
     shard = tmp_path / "shard"
     shard.write_bytes(bytes(512) + member[: len(member) // 2])
     assert read_summary(shard, 512, len(member)) == head

@@ -18,9 +18,10 @@ from scipy.ndimage import minimum_filter1d, uniform_filter1d
 
 from packer import audio
 from packer.audio import Audio, convert
-from packer.audio.recordings import WHOLE, read_span
+from packer.audio.recordings import WHOLE, read_span, read_spans
 from packer.core.cache import PackReader
 from packer.core.errors import ClipError, DataError, UsageError
+from packer.core.limits import MAX_RECORDING_S
 from packer.core.output import write_jsonl
 from packer.core.processes import Mapper, process_map
 from packer.core.progress import progress
@@ -30,7 +31,7 @@ from packer.corpus import Clip, Corpus, locate_audio
 from packer.corpus.rows import spoken_text
 from packer.curate.mining.chains import Chain, Rendering
 from packer.curate.mining.splitting import Splitting, splits_of
-from packer.curate.players import by_recording, spans_of
+from packer.curate.players import by_recording
 from packer.instruction import fit_to_duration
 from packer.release.folder import is_release
 from packer.release.format import clip_key
@@ -123,13 +124,12 @@ def _noted_clips(corpus: Corpus, wanted: set[str], audio_folder: Path | None) ->
 def _save_spans(scratch: Path, clips: list[Clip]) -> dict[str, str]:
     """Decodes one recording, and saves the samples of each of these spans. Returns their faults by id."""
     faults = {}
-    for clip, span in spans_of(clips):
-        try:
-            blocks = list(span)
-            samples = np.concatenate([block.samples for block in blocks])
-            np.savez(scratch / f"{clip_key(clip.id)}.npz", samples=samples, rate=blocks[0].rate)
-        except ClipError as error:
-            faults[clip.id] = str(error)
+    sounds = read_spans(((clip.recording, clip.sha256, clip.bounds) for clip in clips), MAX_RECORDING_S)
+    for clip, sound in zip(clips, sounds, strict=True):
+        if isinstance(sound, Audio):
+            np.savez(scratch / f"{clip_key(clip.id)}.npz", samples=sound.samples, rate=sound.rate)
+        else:
+            faults[clip.id] = str(sound)
     return faults
 
 
