@@ -176,3 +176,11 @@ def test_a_bare_recording_is_cut_and_then_built_without_recognising_again(parake
     built = [release[row["id"]] for row in rows]
     assert [example.transcript for example in built] == [row["transcript"] for row in rows]
     assert len({example.split for example in built}) == 1
+
+
+def test_what_a_part_or_an_earlier_run_recognised_is_not_recognised_again(take, hearing_the_lines):
+    settings = Settings(cache=take.parent / "cache", part=(0, 1))
+    with closing(InProcess()) as runner:
+        assert packer.cut.listen_to_part(Input(take), settings, runner) == 1
+    cuts = cut(Input(take), take.parent / "out", Lengths(3, 6), NoModels, cached_only=True)
+    assert [row["transcript"] for row in lines_of(cuts.manifest)] == LINES
