@@ -2,9 +2,11 @@
 
     python scripts/bench_build.py laion SCRATCH --clips 512 [--codec FOLDER]
     python scripts/bench_build.py scale SCRATCH --clips 38427
+    python scripts/bench_build.py plan SCRATCH --clips 3800000
 
 `laion`: TARs of 29 s MP3s with 780 kB records. Reports clips a second, overall and for each core second
 spent outside the model processes. `scale`: many 0.3 s clips through build, rebuild, verify, open and export.
+`plan`: a dry run over a manifest, for the coordinator's memory. Its clips are spans of 3,800 recordings.
 """
 
 import argparse
@@ -131,9 +133,38 @@ def timed(label: str, clips: int, *arguments: object) -> None:
     )
 
 
+def time_plan(folder: Path, clips: int) -> None:
+    """The peak of the coordinator alone, less that of a dry run over one recording."""
+    mp3, peaks = speech_mp3(0.3), []
+    for count in (1000, clips):
+        with (folder / "in/clips.jsonl").open("wb") as manifest:
+            for number in range(count):
+                recording, span = divmod(number, 1000)
+                if not span:
+                    (folder / f"in/{recording}.mp3").write_bytes(mp3 + b"TAG%125d" % recording)
+                place = {
+                    "id": f"clip-{number:08}",
+                    "audio": f"{recording}.mp3",
+                    "offset": span,
+                    "duration": 1,
+                }
+                manifest.write(msgspec.json.encode(place | short_record(number)) + b"\n")
+        program = (
+            "import packer\n"
+            f"packer.build('{folder}/in/clips.jsonl', cache='{folder}/cache', dry_run=True)\n"
+            "print(open('/proc/self/status').read().split('VmHWM:')[1].split()[0])"
+        )
+        started = time.perf_counter()
+        peaks.append(1024 * int(subprocess.check_output([sys.executable, "-c", program]).split()[-1]))
+        print(f"dry run, {count:,} clips: {time.perf_counter() - started:.1f} s, {peaks[-1] / 1e9:.2f} GB")
+    print(
+        f"{(peaks[1] - peaks[0]) / clips:.0f} bytes a clip, {peaks[1] / clips:.0f} with start-up (target 500)"
+    )
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("kind", choices=TAR_CLIPS)
+    parser.add_argument("kind", choices=[*TAR_CLIPS, "plan"])
     parser.add_argument("scratch", type=Path)
     parser.add_argument("--clips", type=int, default=512)
     parser.add_argument("--codec", default=ROOT / "tests/data/parity/tiny-checkpoint")
@@ -143,6 +174,9 @@ def main() -> None:
     folder = options.scratch / f"{kind}-{clips}"
     shutil.rmtree(folder, ignore_errors=True)
     (folder / "in").mkdir(parents=True)
+    if kind == "plan":
+        time_plan(folder, clips)
+        return
     mp3 = speech_mp3(29 if kind == "laion" else 0.3)
     tasks = [
         (kind, folder / f"in/{start:06}.tar", range(start, min(start + TAR_CLIPS[kind], clips)), mp3, None)
