@@ -15,7 +15,7 @@ from packer import audio
 from packer.core.output import write_csv
 from packer.core.records import Samples, Word
 from packer.core.timebase import SPEECH_RATE
-from packer.corpus.rows import is_recording, walk
+from packer.corpus.listing import is_recording, walk
 from packer.curate.contours.study import find_contours
 from packer.instruction import measured, sentences_of
 from packer.models import pitch

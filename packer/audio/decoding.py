@@ -73,6 +73,18 @@ def is_audio(path: Path) -> bool:
         return False
 
 
+def estimated_seconds(source: bytes | Path) -> float | None:
+    """The length that the header gives, which may be only an estimate."""
+    try:
+        with (
+            io.BytesIO(source) if isinstance(source, bytes) else source.open("rb") as file,
+            _open(file) as container,
+        ):
+            return container.duration / av.time_base if container.duration else None
+    except (av.FFmpegError, OSError):
+        return None
+
+
 def _open(file: BinaryIO) -> InputContainer:
     return av.open(file, "r", options=_NO_PROTOCOLS, metadata_errors="ignore")
 

@@ -12,6 +12,7 @@ import numpy as np
 from msgspec import Struct
 
 from packer.audio.decoding import Audio, stream
+from packer.audio.embedded import read_embedded
 from packer.core.errors import ClipError
 from packer.core.files import stamp
 from packer.core.limits import MAX_AUDIO_BYTES, MAX_RECORDING_S
@@ -28,12 +29,12 @@ _BLOCK_SAMPLES = 1 << 16
 
 
 class AudioRef(Struct, frozen=True, array_like=True, gc=False):
-    """Where the bytes of a recording are: a whole file, or a member of a TAR."""
+    """Where the bytes of a recording are: a whole file, a member of a TAR, or a cell of a Parquet file."""
 
     path: str
     size: int
-    member: str | None = None
-    offset: int = 0
+    member: str | None = None  # for a cell, its column, a slash and the recording's name
+    offset: int = 0  # for a cell, its row
 
     @property
     def name(self) -> str:
@@ -78,6 +79,9 @@ class AudioRef(Struct, frozen=True, array_like=True, gc=False):
 
     def _chunks(self, most: int) -> Iterator[bytes]:
         try:
+            if self.member and self.path.lower().endswith(".parquet"):
+                yield read_embedded(self.path, self.member.partition("/")[0], self.offset)
+                return
             with Path(self.path).open("rb") as file:
                 left = self.size if self.member else file.seek(0, io.SEEK_END)
                 if left > MAX_AUDIO_BYTES:

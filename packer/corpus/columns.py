@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 from packer.core.arrays import Rows, to_numpy
 from packer.core.errors import ClipError, DataError
 from packer.corpus import values
-from packer.corpus.tables import column_name
+from packer.corpus.headers import column_name
 from packer.scores.names import KNOWN_SCORES
 
 Loader = Callable[[], pa.Array]

@@ -5,7 +5,8 @@ from pathlib import Path
 
 from packer.core.errors import ClipError, DataError, UsageError
 from packer.corpus import values
-from packer.corpus.tables import column_name, parse_json, read_lines, read_table
+from packer.corpus.headers import column_name
+from packer.corpus.tables import parse_json, read_lines, read_table
 
 _MARKS = ("good", "bad")
 

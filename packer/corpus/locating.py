@@ -2,7 +2,8 @@
 
 import os
 import unicodedata
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from contextlib import suppress
 from functools import lru_cache, partial
 from pathlib import Path, PureWindowsPath
 
@@ -18,6 +19,7 @@ from packer.core.files import file_stamp
 from packer.core.processes import Mapper, batched
 from packer.core.progress import progress
 from packer.corpus import formats
+from packer.corpus.listing import folded
 from packer.corpus.scan import scan
 from packer.corpus.table import LOCATION, recordings_of
 
@@ -153,14 +155,41 @@ def _hash_batch(folder: Path, batch: list[tuple[Key, AudioRef]]) -> list[bytes |
 def _find_batch(audio_folder: str | None, batch: list[list[str]]) -> tuple[Rows, dict[int, tuple[str, str]]]:
     """Each file's size, or -1, and its stamp; and by position, those found under another path."""
     stamp_of = lru_cache(1024)(file_stamp)
+    names_in = lru_cache(64)(_names_in)
     found, elsewhere = [], {}
     for position, (folder, typed) in enumerate(zip(*batch, strict=True)):
         if not (stamp := stamp_of(os.path.join(folder, typed))):
-            # As typed on another system: spaces around it, backslashes, umlauts in the other Unicode form.
-            names = [unicodedata.normalize(form, typed.strip().replace("\\", "/")) for form in ("NFC", "NFD")]
-            for place in ((home, name) for home in (folder, audio_folder) if home for name in names):
+            for place in _other_places(folder, typed, audio_folder, names_in):
                 if stamp := stamp_of(os.path.join(*place)):
                     elsewhere[position] = place
                     break
         found.append((stamp[0], hash(stamp)) if stamp else (-1, 0))
     return np.array(found, np.intp), elsewhere
+
+
+def _other_places(
+    folder: str, typed: str, audio_folder: str | None, names_in: Callable[[str], dict[str, str | None]]
+) -> Iterator[tuple[str, str]]:
+    """Where a path may lead that was typed on another system, likeliest first."""
+    path = typed.strip().replace("\\", "/")
+    starts = [(folder, path)]
+    if audio_folder:  # of an absolute path, only some end can be below it
+        steps = path.split("/")
+        ends = range(1, len(steps)) if PureWindowsPath(path).root else [0]
+        starts += [(audio_folder, "/".join(steps[first:])) for first in ends]
+    for home, name in starts:
+        yield from ((home, unicodedata.normalize(form, name)) for form in ("NFC", "NFD"))
+    for home, name in starts:  # Windows and macOS ignore letter case
+        found = "/" if name.startswith("/") else ""
+        for step in name.split("/"):
+            found = os.path.join(found, names_in(os.path.join(home, found)).get(folded(step)) or step)
+        yield home, found
+
+
+def _names_in(folder: str) -> dict[str, str | None]:
+    """Each name in a folder by its folded form, or None where two have the same."""
+    names: dict[str, str | None] = {}
+    with suppress(OSError, ValueError):
+        for entry in os.scandir(folder):
+            names[folded(entry.name)] = None if folded(entry.name) in names else entry.name
+    return names

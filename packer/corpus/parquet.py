@@ -18,9 +18,9 @@ from packer.core.arrays import Rows, whole
 from packer.core.errors import DataError
 from packer.corpus import laion, values
 from packer.corpus.columns import STANDARD, Columns, Loader, Texts, in_order
-from packer.corpus.records import Home, parse_record, sort_headers
-from packer.corpus.rows import Input, spoken_text
-from packer.corpus.tables import column_name
+from packer.corpus.headers import column_name, sort_headers
+from packer.corpus.records import parse_record
+from packer.corpus.rows import Home, Input, spoken_text
 from packer.scores.names import SCORE_GROUPS, score_key, score_name
 
 _BATCH_ROWS = 1 << 14
@@ -176,7 +176,7 @@ class _File:
     def _texts(self, rows: Rows) -> list[Texts]:
         headers = [self._ours[name] for name in (*Texts._fields, "words") if name in self._ours]
         found, first = {}, 0
-        home = Home.of(self._source.path.parent, self._source.path.parent)
+        home = Home.of(self._source.path.parent)
         for batch in self._open().iter_batches(_BATCH_ROWS, columns=headers) if headers else ():
             wanted = rows[(rows >= first) & (rows < first + len(batch))]
             for row, cells in zip(wanted.tolist(), batch.take(wanted - first).to_pylist(), strict=True):

@@ -22,8 +22,11 @@ from packer.core.records import Rejection
 from packer.corpus import formats, laion, values
 from packer.corpus.columns import Columns
 from packer.corpus.locating import FILE, Cells, Faults, find_audio
+from packer.corpus.naming import keep_apart, told_apart
 from packer.corpus.rows import Input
 from packer.corpus.scan import Scan, given_bit, scan
+from packer.corpus.splitlists import apply_split_lists
+from packer.corpus.survey import Survey, scan_inputs
 from packer.corpus.table import Clip, Corpus, join_column, merged
 from packer.release.folder import is_release
 
@@ -55,7 +58,9 @@ def open_columns(source: Input) -> Iterator[Columns]:
 
         is_parquet = source.path.suffix.lower() == ".parquet" and source.path.is_file()
         shortcut = None
-        if is_parquet and not (source.annotations or source.limit):
+        if is_parquet and not (
+            source.annotations or source.limit or source.others or source.columns or source.path_fields
+        ):
             from packer.corpus.parquet import parquet_columns  # Arrow's Parquet reader is slow to import
 
             shortcut = parquet_columns(source, by_rows)
@@ -80,19 +85,12 @@ def read_corpus(
     source: Input, cache: Cache, mapper: Mapper, *, with_audio: bool = True, with_records: bool = True
 ) -> Corpus:
     """Without `with_audio`, a clip may lack its audio. Without `with_records`, every record is `{}`."""
-    if is_release(source.path):
-        if source.annotations:
-            raise UsageError(
-                f"{source.path} is a release, which has its annotations. Leave --annotations out."
-            )
-        if with_audio and not source.audio:
-            raise UsageError(
-                f"{source.path} is a release, which holds no audio. Say where that is with --audio."
-            )
-    scanned = scan(formats.input_sections(source.path), cache, mapper, with_records)
-    if not len(scanned):
-        raise DataError(f"{source.path} holds no recordings, rows or TARs.")
-    reading = _Reading(source, scanned)
+    releases = list(filter(is_release, source.paths))
+    if source.annotations and len(releases) == len(source.paths):
+        raise UsageError(f"{source.path} is a release, which has its annotations. Leave --annotations out.")
+    if releases and with_audio and not source.audio:
+        raise UsageError(f"{releases[0]} is a release, which holds no audio. Say where that is with --audio.")
+    reading = _Reading(source, *scan_inputs(source, cache, mapper, with_records))
     if with_audio or source.annotations:  # annotations are joined by the audio's hash
         reading.missing = find_audio(reading.cells, reading.faults, source.audio, cache, mapper, with_audio)
     if source.annotations:
@@ -105,8 +103,8 @@ def read_corpus(
 class _Reading:
     """The columns of a corpus while they are being filled in."""
 
-    def __init__(self, source: Input, scanned: Scan) -> None:
-        self.source, self.scan = source, scanned
+    def __init__(self, source: Input, scanned: Scan, survey: Survey) -> None:
+        self.source, self.scan, self.survey = source, scanned, survey
         self.rows = np.arange(len(scanned))
         self.cells: Cells = {name: scanned.column(name) for name in ("id", "path_id", *FILE, "start", "end")}
         if source.limit is not None:
@@ -209,6 +207,7 @@ class _Reading:
                 again = f"-{seen[digest]}" if seen[digest] > 1 else ""
                 made.append(sha256.hex() if sha256 else f"record-{digest.hex()[:12]}{again}")
             names = replaced(names, rows, made)
+        names = told_apart(cells, names)
         start, end = (_milliseconds(cells[name]) for name in ("start", "end"))
         spanned = pc.binary_join_element_wise(names.fill_null(""), start, end, "-", null_handling="skip")
         return pc.coalesce(cells["id"], spanned)
@@ -217,10 +216,13 @@ class _Reading:
         cells, source = self.cells, self.source
         cells["id"] = self._ids()
         del cells["path_id"]
-        defaults = {"language": source.language, "voice": values.label(source.voice, "--voice")}
         for name in _LABELS:
-            column = self._joined(name)
-            cells[name] = column.fill_null(defaults[name]) if defaults.get(name) else column
+            cells[name] = self._joined(name)
+        if ("split", "") not in source.renames:
+            apply_split_lists(cells, self.survey)
+        superseded = rows_where(keep_apart(cells, self.survey, source.shared_voices))
+        for name, default in ("language", source.language), ("voice", values.label(source.voice, "--voice")):
+            cells[name] = cells[name].fill_null(default) if default else cells[name]
         cells["duration_s"] = self._joined("duration_s", strict=False)
         given = to_numpy(self.scan.column("given"))
         union = given[self.rows]
@@ -231,23 +233,25 @@ class _Reading:
         has_general = union & (given_bit("caption") | given_bit("scores")) > 0
         cells["is_described"] = pc.and_(self._joined("is_cued", strict=False).fill_null(False), has_general)
 
-        duplicates, repeated = self._duplicate_ids()
-        faulty = np.setdiff1d(np.array(list(self.faults), np.intp), repeated)
+        duplicates, repeated = self._duplicate_ids(superseded)
+        dropped = np.union1d(repeated, superseded)
+        faulty = np.setdiff1d(np.array(list(self.faults), np.intp), dropped)
         rejections, origins = [], {}
         for row, origin in zip(faulty.tolist(), self.scan.origins(self.rows[faulty]), strict=True):
             rejections.append(Rejection(clip_id := cells["id"][row].as_py(), self.faults[row]))
             origins[clip_id] = f"{origin}, {cells['name'][row].as_py()!r}" if row in self.missing else origin
-        if len(faulty) or len(repeated):
+        if len(faulty) or len(dropped):
             sound = np.ones(len(self.rows), bool)
-            sound[faulty] = sound[repeated] = False
+            sound[faulty] = sound[dropped] = False
             for name in cells:
                 cells[name] = cells[name].filter(sound)
         pa.default_memory_pool().release_unused()
-        return Corpus(source.path, pa.table(cells), self.scan, rejections, duplicates, origins)
+        return Corpus(source.path, pa.table(cells), self.scan, rejections, duplicates, origins, self.survey)
 
-    def _duplicate_ids(self) -> tuple[list[Rejection], Rows]:
+    def _duplicate_ids(self, superseded: Rows) -> tuple[list[Rejection], Rows]:
         ids = self.cells["id"]
         groups, _ = group_rows(keys_of("id", ids))
+        groups[superseded] = len(groups) + np.arange(len(superseded))
         repeated = np.flatnonzero(np.bincount(groups)[groups] > 1)
         places = defaultdict(list)
         for clip_id, origin in zip(

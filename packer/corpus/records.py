@@ -1,14 +1,12 @@
 """One record to a `Row`. Its columns may have packer's names, or the near-synonyms that other tools use."""
 
 import os
-from collections.abc import Callable, Iterable, Iterator
-from difflib import get_close_matches
-from functools import lru_cache
+from collections.abc import Callable, Iterator
 from pathlib import Path, PureWindowsPath
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, TypeVar
 
 import msgspec
-from msgspec import Raw, Struct
+from msgspec import Raw
 from msgspec.structs import asdict, replace
 
 from packer.core.errors import ClipError
@@ -16,84 +14,32 @@ from packer.core.limits import MAX_ID_CHARS
 from packer.core.records import Delivery, Notes
 from packer.core.text import spoken_part
 from packer.corpus import laion, timed, values
-from packer.corpus.rows import Row
-from packer.corpus.tables import Members, column_name, members_of, parse_json, read_json
-from packer.scores.names import SCORE_KEYS, score_key, score_name
+from packer.corpus.headers import Renames, our_name, renamed, sort_headers, uses_of
+from packer.corpus.pathfields import path_fields
+from packer.corpus.rows import Home, Row
+from packer.corpus.splitnames import split_of_folders
+from packer.corpus.tables import Members, members_of, parse_json, read_json
+from packer.scores.names import SCORE_KEYS, is_exact_score_name, score_key, score_name
 
 Value = TypeVar("Value")
 
-# Where a record has several spellings of a column, the first here wins and the rest are just kept.
-_SPELLINGS = {
-    "audio": ("audio", "audio_filepath", "audio_path", "audio_file", "file_name", "filename", "file", "path"),
-    "sha256": ("sha256", "audio_sha256"),
-    "language": ("language", "lang"),
-    "voice": ("voice", "speaker", "speaker_id"),
-    "duration": ("duration", "duration_s"),
-    "transcript": ("transcript", "text", "transcription", "sentence"),
-    "words": ("words", "word_segments"),
-    **{name: (name,) for name in ("id", "scenario", "subset", "split", "start", "end", "offset", "caption")},
-    **{name: (name,) for name in ("script", "sentences", "events", "scores", "embedding", "delivery")},
-}
-_COLUMNS = {
-    spelling: (column, rank) for column, names in _SPELLINGS.items() for rank, spelling in enumerate(names)
-}
 _STRUCTURED = ("words", "sentences", "events", "scores", "embedding")
+_LABELS = ("id", "language", "scenario", "subset", "split", "voice")
 _DELIVERIES: dict[str, Delivery] = {"free": "free", "contained": "contained"}
 _SPAN_DIGITS = 6  # of a second: finer than a sample, and it makes offset + duration equal the next offset
 
 _decode = msgspec.json.Decoder().decode
 
 
-class Home(Struct, frozen=True):
-    """Where a manifest is: its paths start from `folder`, and ids made from paths start from `root`."""
-
-    folder: str
-    root: str
-
-    @classmethod
-    def of(cls, folder: Path, root: Path) -> "Home":
-        return cls(str(root.resolve() / folder.relative_to(root)), str(root.resolve()))
-
-
-class Headers(NamedTuple):
-    """A record's headers, sorted by what they hold."""
-
-    columns: dict[str, str]  # for each of packer's columns, the header that holds it
-    scores: list[str]
-    paths: list[str]  # every spelling of `audio`
-    own: list[str]  # those that are served to `--where` and to curation as they are
-
-
-@lru_cache(64)
-def sort_headers(headers: tuple[str, ...]) -> Headers:
-    found = sorted((_COLUMNS[name], h) for h in headers if (name := column_name(h)) in _COLUMNS)
-    columns = {column: header for (column, _), header in reversed(found)}
-    scores = [header for header in headers if score_name(header)]
-    paths = [header for (column, _), header in found if column == "audio"]
-    read = {*scores, *paths, *columns.values()} - {columns.get("delivery"), columns.get("script")}
-    return Headers(columns, scores, paths, [header for header in headers if header not in read])
-
-
-def is_known(header: str) -> bool:
-    return column_name(header) in _COLUMNS or score_name(header.strip()) is not None
-
-
-def misspellings(headers: Iterable[str]) -> dict[str, str]:
-    """Headers that are nearly one of our columns, which the record lacks."""
-    headers = tuple(headers)
-    lacking = [column for column in _SPELLINGS if column not in sort_headers(headers).columns]
-    near = {h: get_close_matches(column_name(h), lacking, 1, 0.82) for h in headers if not is_known(h)}
-    return {header: matches[0] for header, matches in near.items() if matches}
-
-
-def parse_record(text: bytes, origin: str, home: Home, opened: list[Path]) -> Row:
+def parse_record(text: bytes, origin: str, home: Home, opened: list[Path], member: str | None = None) -> Row:
     """Never raises: a fault goes in the row, beside as much of the clip's identity as could be read.
 
-    `opened` collects the JSON files that cells point to.
+    `opened` collects the JSON files that cells point to. `member` is the path of a recording that the
+    record belongs to without naming it.
     """
     row = Row(origin, text)
     try:
-        _fill(row, members_of(text), home, opened)
+        _fill(row, members_of(text), home, opened, member)
         if len(row.id or "") > MAX_ID_CHARS:
             row.id = None
             raise ClipError(f"the id is over the limit of {MAX_ID_CHARS} characters")
@@ -108,7 +54,19 @@ def path_id(path: str) -> str | None:
     return values.text(os.path.splitext(path.replace("\\", "/"))[0], "id")
 
 
-def _fill(row: Row, members: Members, home: Home, opened: list[Path]) -> None:
+def unread(row: Row, renames: Renames) -> None:
+    """Empties the labels that `--column NAME=` says not to read, wherever they came from."""
+    for ours, theirs in renames:
+        if not theirs and ours in _LABELS:
+            setattr(row, ours, None)
+
+
+def _fill(row: Row, members: Members, home: Home, opened: list[Path], member: str | None) -> None:
+    row.uses = uses_of(tuple(members), home.renames)
+    if home.renames:
+        members = {new: members[old] for new, old in renamed(tuple(members), home.renames).items()}
+    if home.path_fields:
+        members = _with_path_fields(members, home, member)
     headers = sort_headers(tuple(members))
     paths = [header for header in headers.paths if _opens_with(members[header], b'"')]
     consumed = laion.fill(row, members, names_a_file=bool(paths))
@@ -116,6 +74,10 @@ def _fill(row: Row, members: Members, home: Home, opened: list[Path]) -> None:
     cells = {column: _decode(members[h]) for column, h in headers.columns.items() if h not in consumed}
     try:
         _fill_identity(row, cells, home)
+        row.split = (
+            row.split or home.split or split_of_folders((member or row.path_id or "").rpartition("/")[0])
+        )
+        unread(row, home.renames)
         if row.name:
             paths.append(headers.columns["audio"])
         for column in _STRUCTURED:
@@ -126,15 +88,43 @@ def _fill(row: Row, members: Members, home: Home, opened: list[Path]) -> None:
     finally:
         row.record = msgspec.json.encode({h: raw for h, raw in members.items() if h not in paths})
 
-    _fill_notes(row, cells, {header: _decode(members[header]) for header in headers.scores})
+    scores = {header: _decode(members[header]) for header in headers.scores}
+    labels = [header for header, cell in scores.items() if _is_a_label(header, cell)]
+    _fill_notes(row, cells, {str(score_name(h)): cell for h, cell in scores.items() if h not in labels})
     laion.fill_from_ears(row, members, consumed)
-    for header in headers.own:
+    for header in headers.own + labels:
         if header == "measurements":
             row.measurements.update(_numbers(_nested(_decode(members[header]))))
         elif not _opens_with(members[header], b"[{n"):  # a list, an object or null
             cell = _decode(members[header])
             if (cell := values.own_cell(cell)) is not None:
                 row.cells[header] = cell
+
+
+def _is_a_label(header: str, cell: object) -> bool:
+    """`interest` may be a score in lower case, or a column of the user's that holds words."""
+    if type(cell) in (int, float) or is_exact_score_name(header):
+        return False
+    try:
+        values.number(cell, header)
+    except ClipError:
+        return True
+    return False
+
+
+def _with_path_fields(members: Members, home: Home, member: str | None) -> Members:
+    """The pattern's columns replace the record's own."""
+    assert home.path_fields
+    if member is None:
+        header = sort_headers(tuple(members)).columns.get("audio", "")
+        if not isinstance(typed := _decode(members.get(header, b"null")), str):
+            raise ClipError("it has no path from which --path-fields could take columns")
+        full = os.path.normpath(os.path.join(home.folder, typed.strip().replace("\\", "/")))
+        member = full.removeprefix(home.root.rstrip("/") + "/")
+    fields = {our_name(name) or name: text for name, text in path_fields(home.path_fields, member).items()}
+    kept = renamed(tuple(members), tuple((name, "") for name in fields))
+    encoded = {name: Raw(msgspec.json.encode(text)) for name, text in fields.items()}
+    return {new: members[old] for new, old in kept.items()} | encoded
 
 
 def _opens_with(raw: Raw, characters: bytes) -> bool:
@@ -157,9 +147,7 @@ def _fill_identity(row: Row, cells: dict[str, Any], home: Home) -> None:
     audio = cells.get("audio")
     if isinstance(audio, dict):  # a `datasets` column, or facts about the audio
         if audio.get("bytes"):
-            raise ClipError(
-                "audio stored inside the table is not read; save it as files and list their paths"
-            )
+            raise ClipError("audio inside a table is read only from Parquet; save it as files instead")
         cells["sha256"] = cells.get("sha256") or audio.get("sha256")
         audio = audio.get("path")
     if values.text(audio, "audio"):

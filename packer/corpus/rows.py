@@ -1,30 +1,18 @@
-"""What a format works with: it finds `Section`s in a `Listing`, and each section yields `Row`s."""
+"""What a format yields: `Part`s of an input, each made of `Section`s, each of which yields `Row`s."""
 
-import os
 from collections.abc import Iterable, Iterator
-from functools import cached_property
 from pathlib import Path
 
 from msgspec import Struct
 from msgspec.structs import asdict, replace
 
-from packer import audio
 from packer.core.errors import ClipError
-from packer.core.output import OUTPUT_MARK
-from packer.core.progress import note
 from packer.core.records import Event, Notes, Split
+from packer.corpus.headers import Renames, Uses, parse_renames
 
 Cell = str | int | float
 
-# A file with one of these endings is a recording even if it does not decode: that must be reported.
-AUDIO = {".aac", ".aif", ".aiff", ".flac", ".m4a", ".mp3", ".mp4", ".oga", ".ogg", ".opus", ".wav", ".webm"}
-NOT_AUDIO = {
-    *(".csv", ".json", ".jsonl", ".lab", ".md", ".parquet", ".srt", ".textgrid", ".toml", ".tsv", ".txt"),
-    *(".vtt", ".xlsx", ".yaml", ".gif", ".jpeg", ".jpg", ".pdf", ".png", ".html", ".py", ".npy", ".pack"),
-    *(".cue", ".m3u", ".m3u8", ".gz", ".safetensors", ".tar", ".zip"),
-}
-# Folders that packer wrote are not input when they are met inside another folder.
-_OUR_OUTPUT = ("export-lock.json", OUTPUT_MARK)
+RELEASE = "release"  # the layout of a part that is one
 
 
 class Input(Struct, frozen=True):
@@ -36,6 +24,32 @@ class Input(Struct, frozen=True):
     language: str | None = None  # a code, for clips that state none
     voice: str | None = None
     limit: int | None = None  # keep only so many clips, chosen by a hash of their ids
+    others: tuple[Path, ...] = ()  # further inputs, which make one corpus with `path`
+    columns: tuple[str, ...] = ()  # each as `--column` takes it: "voice=client_id"
+    path_fields: str | None = None
+    shared_voices: bool = False  # whether a voice's name means one person in all inputs
+
+    @property
+    def paths(self) -> tuple[Path, ...]:
+        return self.path, *self.others
+
+    @property
+    def renames(self) -> Renames:
+        return parse_renames(self.columns)
+
+
+class Home(Struct, frozen=True):
+    """What the rows of one table or folder have in common."""
+
+    folder: str  # their paths start here
+    root: str  # ids made from paths start here
+    split: Split | None = None  # the one that the table's own name or folder gives
+    renames: Renames = ()
+    path_fields: str | None = None
+
+    @classmethod
+    def of(cls, folder: Path) -> "Home":
+        return cls(str(folder.resolve()), str(folder.resolve()))
 
 
 class Row(Struct, gc=False):
@@ -69,6 +83,7 @@ class Row(Struct, gc=False):
 
     cells: dict[str, Cell] = {}  # the user's own numbers and labels
     measurements: dict[str, float] = {}  # numbers beside the scores that packer knows by name
+    uses: Uses = frozenset()  # what became of its headers
 
 
 class Section(Struct, frozen=True):
@@ -83,24 +98,13 @@ class Section(Struct, frozen=True):
         return self
 
 
-class Listing:
-    """The files of an input. Each format in turn claims those that it understands."""
+class Part(Struct, frozen=True):
+    """A table, or the files of one layout that belong together."""
 
-    def __init__(self, path: Path, with_records: bool = True) -> None:
-        self.path = path
-        self.root = path if path.is_dir() else path.parent  # ids made from paths start here
-        self.with_records = with_records  # false where only the recordings are wanted
-
-    @cached_property
-    def files(self) -> list[Path]:
-        """Those that no format has claimed yet."""
-        return list(walk(self.path)) if self.path.is_dir() else [self.path]
-
-    def claim(self, files: Iterable[Path]) -> list[Path]:
-        claimed = list(files)
-        taken = set(claimed)
-        self.files = [file for file in self.files if file not in taken]
-        return claimed
+    layout: str  # for the account, such as "Kaldi folder"
+    path: Path  # the table or the folder
+    sections: Iterable[Section]
+    sources: dict[str, str] = {}  # where a column comes from, for those that no header names
 
 
 def merge_notes(own: Notes, annotations: Iterable[Notes]) -> Notes:
@@ -121,29 +125,3 @@ def merge_notes(own: Notes, annotations: Iterable[Notes]) -> Notes:
 def spoken_text(notes: Notes) -> str | None:
     """What is said in a clip: its words if they are given, or else its transcript."""
     return notes.transcript if notes.words is None else " ".join([word.text for word in notes.words])
-
-
-def is_hidden(name: str) -> bool:
-    return (name.startswith(".") and name != "..") or name == "__MACOSX"
-
-
-def is_recording(path: Path) -> bool:
-    suffix = path.suffix.lower()
-    return suffix in AUDIO or (suffix not in NOT_AUDIO and audio.is_audio(path))
-
-
-def walk(folder: Path, _above: tuple[Path, ...] = ()) -> Iterator[Path]:
-    """Visible files, sorted. Links are followed, unless they lead in a circle."""
-    if (real := folder.resolve()) in _above:
-        return
-    entries = sorted(os.scandir(folder), key=lambda entry: entry.name)
-    if _above and any(entry.name in _OUR_OUTPUT for entry in entries):
-        note(f"Skipping {folder}, which packer wrote. To use it, give it as the input.")
-        return
-    for entry in entries:
-        if is_hidden(entry.name):
-            continue
-        if entry.is_dir():
-            yield from walk(folder / entry.name, (*_above, real))
-        elif entry.is_file() or entry.is_symlink():
-            yield folder / entry.name

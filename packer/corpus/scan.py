@@ -24,7 +24,9 @@ from packer.core.package import code_digest
 from packer.core.processes import Mapper
 from packer.core.progress import progress
 from packer.core.records import Event, Notes
+from packer.corpus.headers import SPLIT_LIKE, Uses
 from packer.corpus.rows import Row, Section, spoken_text
+from packer.corpus.splitnames import SPLIT_WORDS
 
 AXIS, OWN = "axis:", "own:"  # prefixes of the stored columns that the input names
 
@@ -93,6 +95,7 @@ class _Summary(Struct):
     rows: int
     columns: dict[str, Place]  # a column that is all null is absent
     opened: list[tuple[str, Stamp | None]]  # the files that its cells point to
+    uses: set[tuple[str, str]] = set()  # of all its rows' headers
 
 
 class Scan:
@@ -107,6 +110,13 @@ class Scan:
 
     def __add__(self, other: "Scan") -> "Scan":
         return Scan(self._sections + other._sections)
+
+    def span(self, sections: range) -> range:
+        """The rows of some sections."""
+        return range(self._firsts[sections.start], self._firsts[sections.stop])
+
+    def uses(self, sections: range) -> Uses:
+        return frozenset().union(*(self._sections[number][0].uses for number in sections))
 
     def names(self, prefix: str) -> list[str]:
         stored = dict.fromkeys(name for summary, _ in self._sections for name in summary.columns)
@@ -198,11 +208,14 @@ def _scan_section(folder: Path, with_records: bool, task: tuple[Key, Section]) -
     key, section = task
     summary, opened = _Summary(0, {}, []), list[Path]()
     fixed, axes, own = [], _NamedColumns(), _NamedColumns()
+    uses, labels = set(), set()
     with write_pack(folder) as pack:
         for number, row in enumerate(section.rows(opened)):
             fixed.append(_stored_cells(row, pack, with_records))
             axes.add(number, (row.notes.scores or {}) | row.measurements)
             own.add(number, row.cells)
+            uses.add(row.uses)
+            labels.add(row.subset if row.split is None else "")
             while opened:
                 summary.opened.append((path := str(opened.pop()), file_stamp(path)))
         summary.rows = len(fixed)
@@ -213,9 +226,21 @@ def _scan_section(folder: Path, with_records: bool, task: tuple[Key, Section]) -
             for name, rows, values in named:
                 dense = len(rows) == summary.rows and rows == sorted(rows)
                 summary.columns[prefix + name] = _write_column(pack, values, None if dense else rows)
+                if labels != {""} and _are_splits(values):
+                    summary.uses.add((name, SPLIT_LIKE))
+        if _are_splits(pa.array(list(filter(None, labels)), pa.string())):
+            summary.uses.add(("subset", SPLIT_LIKE))
+        summary.uses.update(*uses)
         value = pack.finish(key_of(key))
         pack.add(key, msgspec.msgpack.encode(summary))
     return summary, value
+
+
+def _are_splits(values: pa.Array) -> bool:
+    if values.type != pa.string() or not len(values) or values[0].as_py().lower() not in SPLIT_WORDS:
+        return False
+    splits = {SPLIT_WORDS.get(word.lower()) for word in values.unique().to_pylist()}
+    return "train" in splits and None not in splits
 
 
 _fields_of = attrgetter(*_FIELDS)

@@ -21,9 +21,10 @@ from packer.core.errors import DataError
 from packer.core.records import Notes, Rejection, Split
 from packer.core.splits import group_of
 from packer.corpus.columns import STANDARD, Columns, Loader, Texts, in_order
+from packer.corpus.headers import column_name
 from packer.corpus.rows import merge_notes
 from packer.corpus.scan import AXIS, OWN, Scan, StoredNotes, StoredRecord
-from packer.corpus.tables import column_name
+from packer.corpus.survey import Survey
 
 LOCATION = ("container", "name", "offset", "size")
 
@@ -101,6 +102,7 @@ class Corpus:
     rejections: list[Rejection]  # rows whose faults show without decoding any audio
     duplicate_ids: list[Rejection]  # one for each id that several rows have; none of those is in the table
     origins: dict[str, str]  # where each rejected row is in the input, for messages
+    survey: Survey
 
     def __len__(self) -> int:
         return len(self.table)

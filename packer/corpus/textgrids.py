@@ -26,8 +26,14 @@ def read_tiers(path: Path) -> dict[str, list[Interval]]:
         raise ClipError(
             f"{path.name} cannot be read as a TextGrid; save it from Praat as a text file"
         ) from error
-    return {
-        tier.name: [Interval(*entry) for entry in tier.entries if entry.label]
-        for tier in grid.tiers
-        if isinstance(tier, textgrid.IntervalTier)
-    }
+    tiers = [tier for tier in grid.tiers if isinstance(tier, textgrid.IntervalTier)]
+    for tier in tiers:
+        # Intervals follow each other to the tier's end. praatio stops without a word where a file does.
+        edges = [tier.minTimestamp, *(entry.end for entry in tier.entries)]
+        if (
+            tier.entries
+            and [e.start for e in tier.entries] == edges[:-1]
+            and edges[-1] < tier.maxTimestamp - 1e-3
+        ):
+            raise ClipError(f"{path.name} is cut short: its tier {tier.name!r} stops at {edges[-1]:g} s")
+    return {tier.name: [Interval(*entry) for entry in tier.entries if entry.label] for tier in tiers}

@@ -9,13 +9,9 @@ from typing import Any
 from packer.core.errors import ClipError
 from packer.core.languages import language_code
 from packer.core.records import SPLITS, Scores, Split
+from packer.corpus.splitnames import SPLIT_WORDS
 from packer.scores import canonical_scores, score_name
 
-_SPLIT_ALIASES: dict[str, Split] = {
-    **{split: split for split in SPLITS},
-    **dict.fromkeys(("val", "valid", "dev"), "validation"),
-    "training": "train",
-}
 _NO_NUMBER = {"", "na", "n/a", "#n/a", "nan", "null", "none", "-"}  # how tools spell an empty numeric cell
 _CLOCK = re.compile(r"(?:(\d+):)?(\d+):(\d\d(?:\.\d+)?)")
 
@@ -87,14 +83,9 @@ def language(value: object) -> str | None:
 
 def split(value: object) -> Split | None:
     typed = text(value, "split")
-    if typed is not None and typed.casefold() not in _SPLIT_ALIASES:
+    if typed is not None and typed.casefold() not in SPLIT_WORDS:
         raise ClipError(f"unknown split {shown(typed)}; use {', '.join(SPLITS)}, or leave it empty")
-    return _SPLIT_ALIASES[typed.casefold()] if typed else None
-
-
-def split_of_folders(path: str) -> Split | None:
-    """`test` for `data/Test/a`, as `datasets` reads an audio folder."""
-    return next(filter(None, map(_SPLIT_ALIASES.get, path.casefold().split("/")[:-1])), None)
+    return SPLIT_WORDS[typed.casefold()] if typed else None
 
 
 def sha256(value: object) -> str | None:

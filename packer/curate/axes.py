@@ -6,7 +6,7 @@ import pyarrow as pa
 
 from packer.core.errors import UsageError
 from packer.corpus import Columns
-from packer.corpus.tables import column_name
+from packer.corpus.headers import column_name
 from packer.scores.names import EMOTIONS, KNOWN_SCORES
 
 _SPELLED = {

@@ -21,8 +21,9 @@ from packer.core.processes import batched, map_ahead
 from packer.core.records import Delivery, Notes
 from packer.core.text import word_error_rate
 from packer.corpus import Clip, Corpus, values
+from packer.corpus.headers import column_name
 from packer.corpus.rows import spoken_text
-from packer.corpus.tables import column_name, members_of
+from packer.corpus.tables import members_of
 from packer.curate.axes import known_score, nearest_emotion
 from packer.scores.names import EMOTIONS
 

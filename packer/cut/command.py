@@ -28,7 +28,7 @@ from packer.core.progress import progress
 from packer.core.records import Rejection
 from packer.core.timebase import to_seconds
 from packer.corpus import Clip, Corpus, Input, read_corpus
-from packer.corpus.records import is_known
+from packer.corpus.headers import is_known
 from packer.corpus.tables import members_of
 from packer.cut.division import Division, Remainder, divide, notes_of
 from packer.cut.plan import Lengths

@@ -3,16 +3,20 @@
 import csv
 import io
 import os
+from collections.abc import Iterator
 from pathlib import Path
 
+from packer.core.cache import PackReader
 from packer.core.errors import UsageError
-from packer.corpus.formats.folder import transcript_beside
+from packer.corpus import Input, open_corpus
+from packer.corpus.listing import is_recording, walk
 from packer.corpus.records import path_id
-from packer.corpus.rows import is_recording, walk
+from packer.corpus.rows import spoken_text
 from packer.pipeline.settings import CONFIG_FILE
 
 _MANIFEST = Path("clips.csv")
 _COLUMNS = ("audio", "language", "voice", "scenario", "caption", "transcript")
+_IF_KNOWN = ("subset", "split", "start", "end")
 
 _SETTINGS = """\
 # Settings for `packer build`. Flags win over this file, and paths start from its folder.
@@ -46,8 +50,11 @@ def write_starter_files(audio_folder: Path | None) -> dict[Path, bool]:
     """Whether each was written: one that exists is kept."""
     if audio_folder and not audio_folder.is_dir():
         raise UsageError(f"{audio_folder} is not a folder.")
-    contents = {CONFIG_FILE: _SETTINGS.encode(), _MANIFEST: _manifest(audio_folder)}
-    written = {path: not os.path.lexists(path) for path in contents}
+    written = {path: not os.path.lexists(path) for path in (CONFIG_FILE, _MANIFEST)}
+    contents = {
+        CONFIG_FILE: _SETTINGS.encode(),
+        _MANIFEST: _manifest(audio_folder) if written[_MANIFEST] else b"",
+    }
     for path in filter(written.get, contents):
         with path.open("xb") as file:
             file.write(contents[path])
@@ -55,15 +62,30 @@ def write_starter_files(audio_folder: Path | None) -> dict[Path, bool]:
 
 
 def _manifest(audio_folder: Path | None) -> bytes:
+    rows = list(_rows(audio_folder)) if audio_folder and any(map(is_recording, walk(audio_folder))) else []
+    filled = {name for row in rows for name in row}
     text = io.StringIO()
-    # An id is made from the path, and that of a folder elsewhere would tell where the user keeps things.
-    elsewhere = audio_folder is not None and os.path.relpath(audio_folder).startswith("..")
-    writer = csv.DictWriter(text, ("id",) * elsewhere + _COLUMNS, extrasaction="ignore")
+    writer = csv.DictWriter(text, [*({"id"} & filled), *_COLUMNS, *filter(filled.__contains__, _IF_KNOWN)])
     writer.writeheader()
-    for file in filter(is_recording, walk(audio_folder)) if audio_folder else ():
-        path = os.path.relpath(file)
-        known = {"id": path_id(os.path.relpath(file, audio_folder)), "transcript": transcript_beside(file)}
-        # A spreadsheet takes a cell that starts with = + - or @ for a formula. Reading drops these prefixes.
-        cells = {name: f" {cell}" if cell[0] in "=+-@" else cell for name, cell in known.items() if cell}
-        writer.writerow(cells | {"audio": path if path[0].isalnum() or path[0] == "." else f"./{path}"})
+    writer.writerows(rows)
     return text.getvalue().encode("utf-8-sig")  # without the mark, Excel garbles umlauts
+
+
+def _rows(folder: Path) -> Iterator[dict[str, str]]:
+    """What a build of the folder would read, so that a corpus keeps its texts, voices and splits."""
+    with open_corpus(Input(folder), with_audio=False) as corpus, PackReader() as reader:
+        corpus.require_whole()
+        for clip in corpus.clips():
+            if clip.audio is None or clip.audio.member:
+                raise UsageError(f"{folder} has audio that no path can name. Run `packer build {folder}`.")
+            path = os.path.relpath(clip.audio.path, folder.resolve())
+            here, notes = os.path.relpath(folder / path), clip.notes(reader)
+            known = {name: getattr(clip, name) for name in ("language", "voice", "scenario", *_IF_KNOWN)}
+            known |= {"caption": notes.caption, "transcript": notes.transcript or spoken_text(notes)}
+            # An id made from the path of a folder elsewhere would tell where the user keeps things.
+            if here.startswith("..") or clip.id != path_id(path):
+                known["id"] = clip.id
+            cells = {name: str(cell) for name, cell in known.items() if cell is not None}
+            # A spreadsheet takes a cell that starts with = + - or @ for a formula. Reading drops the prefix.
+            cells = {name: f" {cell}" if cell[0] in "=+-@" else cell for name, cell in cells.items()}
+            yield cells | {"audio": here if here[0].isalnum() or here[0] == "." else f"./{here}"}

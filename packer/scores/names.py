@@ -44,20 +44,22 @@ EMOTIONS = tuple(name for name, score in KNOWN_SCORES.items() if score.group == 
 _SPELLINGS = {
     spelling: name for name, score in KNOWN_SCORES.items() for spelling in (name, score.ears, score.vector)
 } | {"genu": "genuineness"}
-_SPELLINGS |= {  # a name with a prefix, such as EMO_ANGER, can only be a score, however it is capitalised
-    recased: name
-    for spelling, name in _SPELLINGS.items()
-    if spelling.startswith(("emo_", "vn_"))
-    for recased in (spelling.lower(), spelling.upper())
-}
-# Lower case is accepted only inside a `scores` object: a column called `temp` or `full` is rarely a score.
+# A short code may be in lower case only in a `scores` object: a column `temp` or `full` is rarely a score.
 SCORE_KEYS = {spelling.lower(): name for spelling, name in _SPELLINGS.items()} | _SPELLINGS
+_IN_ANY_CASE = {
+    key: name for key, name in SCORE_KEYS.items() if KNOWN_SCORES[name].group == "emotion" or "_" in key
+}
 SCORE_GROUPS = ("dims", "emo")
 
 
 def score_name(name: str) -> str | None:
     """The canonical name of a score in any of its spellings; None if it is not one."""
-    return _SPELLINGS.get(name)
+    return _SPELLINGS.get(name) or _IN_ANY_CASE.get(name.lower())
+
+
+def is_exact_score_name(name: str) -> bool:
+    """Whether the name is a score's, in the very letter case that its taxonomy or model writes."""
+    return name in _SPELLINGS
 
 
 def score_key(key: str) -> str | None:

@@ -15,7 +15,7 @@ class Read(NamedTuple):
 
 
 def read(path, with_audio=True, **options):
-    with open_corpus(Input(path, **options), with_audio=with_audio) as corpus, PackReader() as reader:
+    with open_corpus(Input(path, **options), map, with_audio=with_audio) as corpus, PackReader() as reader:
         assert corpus.rejections == corpus.duplicate_ids == []
         return [
             Read(clip, clip.notes(reader), clip.record(reader), cells)
@@ -24,5 +24,5 @@ def read(path, with_audio=True, **options):
 
 
 def rejections(path, with_audio=True, **options):
-    with open_corpus(Input(path, **options), with_audio=with_audio) as corpus:
+    with open_corpus(Input(path, **options), map, with_audio=with_audio) as corpus:
         return corpus.rejections

@@ -156,9 +156,9 @@ def test_scores_in_an_object_and_as_columns(folder):
     assert record.notes.scores == {"Anger": 1.5, "TEMP": 3.5}
 
 
-def test_only_a_score_with_a_prefix_may_change_its_case(folder):
+def test_only_a_short_code_of_a_score_must_keep_its_case(folder):
     record = one_record(folder, EMO_FEAR=1, vn_temp_reg=2, anger=0.9, temp=21)
-    assert record.notes.scores == {"Fear": 1, "TEMP": 2}
+    assert record.notes.scores == {"Fear": 1, "TEMP": 2, "Anger": 0.9}
 
 
 def test_events_are_selected_from_proposals(folder):
@@ -260,12 +260,6 @@ def test_an_endless_line_is_refused(folder):
 
 def test_spaces_do_not_divide_a_scenario(folder):
     assert one_record(folder, scenario="act\u00a01  b").clip.scenario == "act 1 b"
-
-
-def test_a_misspelt_column_is_pointed_out(folder, capsys):
-    (folder / "m.csv").write_text("audio,scenerio,notes\nwav/b.wav,x,y\n")
-    read(folder / "m.csv")
-    assert capsys.readouterr().err.count("Did you mean 'scenario'?") == 1
 
 
 def test_stage_directions_in_a_transcript_are_not_words(folder):

@@ -7,7 +7,7 @@ from playwright.sync_api import expect
 
 from packer import audio
 from packer.corpus import Input
-from packer.corpus.rows import walk
+from packer.corpus.listing import walk
 from packer.curate.contours.study import find_contours
 from packer.curate.contrast import contrast
 from packer.curate.mining.command import Options, mine

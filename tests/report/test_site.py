@@ -10,7 +10,7 @@ from packer.core import deflate
 from packer.core.errors import ClipError, UsageError
 from packer.core.records import Word
 from packer.corpus import Input
-from packer.corpus.rows import is_recording, walk
+from packer.corpus.listing import is_recording, walk
 from packer.release.format import SidecarSummary
 from packer.release.members import read_summary, sidecar_member, sidecar_opening
 from packer.report import pages, sample, site

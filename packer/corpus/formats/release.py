@@ -9,8 +9,10 @@ import msgspec
 from msgspec.structs import replace
 
 from packer.core.processes import batched
-from packer.corpus.records import Home, parse_record
-from packer.corpus.rows import Listing, Row, Section, merge_notes
+from packer.corpus.headers import Renames
+from packer.corpus.listing import Files, Listing
+from packer.corpus.records import parse_record, unread
+from packer.corpus.rows import RELEASE, Home, Part, Row, Section, merge_notes
 from packer.release import Release
 from packer.release.folder import is_release
 from packer.release.format import SidecarSummary
@@ -29,6 +31,7 @@ class _Clips(Section, frozen=True):
     path: str
     index_sha256: str
     positions: list[int]
+    renames: Renames
 
     def rows(self, opened: list[Path]) -> Iterator[Row]:
         release = _opened(self.path, self.index_sha256)
@@ -48,19 +51,21 @@ class _Clips(Section, frozen=True):
                 row.cells = annotation.cells | row.cells
                 row.measurements = annotation.measurements | row.measurements
             row.measurements |= sidecar.measurements
+            unread(row, self.renames)
             yield row
 
 
-def sections(listing: Listing) -> Iterator[Section]:
+def parts(listing: Listing) -> Iterator[Part]:
     """A release has no order of its own, so its clips come by id."""
     if not is_release(listing.path):
         return
-    listing.files = []
+    listing.files = Files({}, {})
     release = Release(listing.path)
     ids, sizes = release.index(["id", "sidecar_size"]).to_pydict().values()
     positions = sorted(range(len(ids)), key=lambda position: _natural(ids[position]))
-    for batch in batched(positions, _SECTION_CLIPS, sizes.__getitem__, _SECTION_BYTES):
-        yield _Clips(str(release.path), release.index_sha256, batch)
+    batches = batched(positions, _SECTION_CLIPS, sizes.__getitem__, _SECTION_BYTES)
+    sections = (_Clips(str(release.path), release.index_sha256, b, listing.source.renames) for b in batches)
+    yield Part(RELEASE, listing.path, sections)
 
 
 @lru_cache(1)

@@ -3,16 +3,19 @@
 import re
 import tarfile
 from collections.abc import Iterator
+from itertools import groupby
 from pathlib import Path, PurePosixPath
 
 import msgspec
+from msgspec.structs import replace
 
 from packer.audio.recordings import AudioRef
 from packer.core.errors import DataError
 from packer.core.files import Stamp, stamp
 from packer.core.limits import MAX_RECORD_BYTES
-from packer.corpus.records import Home, parse_record, path_id
-from packer.corpus.rows import NOT_AUDIO, Listing, Row, Section, is_hidden
+from packer.corpus.listing import NOT_AUDIO, Files, Listing, is_hidden
+from packer.corpus.records import parse_record, path_id
+from packer.corpus.rows import Home, Part, Row, Section
 
 _NOT_UTF8 = re.compile("[\udc80-\udcff]")  # how tarfile passes such bytes on
 
@@ -21,28 +24,35 @@ class _Tar(Section, frozen=True):
     path: str
     stamp: Stamp
     with_records: bool
+    home: Home
 
     def rows(self, opened: list[Path]) -> Iterator[Row]:
         path = Path(self.path)
-        home, file_name = Home(str(path.parent), str(path.parent)), path.name
         for stem, audio, text in _pairs(path, self.with_records):
-            row = parse_record(text or b"{}", f"{file_name}, {stem}", home, opened)
+            row = parse_record(
+                text or b"{}", f"{path.name}, {stem}", self.home, opened, audio.name if audio else None
+            )
             if audio:
                 row.container, row.name, row.path_id = self.path, audio.name, path_id(audio.name)
                 row.offset, row.size, row.stamp = audio.offset, audio.size, hash(self.stamp)
             yield row
 
 
-def sections(listing: Listing) -> Iterator[Section]:
-    for file in listing.claim(file for file in listing.files if file.suffix.lower() == ".tar"):
-        yield _Tar(str(file.absolute()), stamp(file), listing.with_records)
+def parts(listing: Listing) -> Iterator[Part]:
+    """The TARs of one folder and split make one part."""
+    files = listing.claim(listing.find(r".*\.tar"))
+    for (home, _), group in groupby(files, lambda file: (listing.home(file), file.parent)):
+        tars = list(group)
+        yield Part(
+            "TAR", tars[0], [_Tar(str(f.absolute()), stamp(f), listing.with_records, home) for f in tars]
+        )
 
 
 class _Listed(msgspec.Struct):
     path: str
 
 
-def inventory(listing: Listing) -> Iterator[Section]:
+def inventory(listing: Listing) -> Iterator[Part]:
     """LAION lists its source TARs. The same folder may hold other TARs, such as its own tokenised ones."""
     folder, path = listing.path, listing.path / "inventory.json"
     if not path.is_file():
@@ -56,8 +66,10 @@ def inventory(listing: Listing) -> Iterator[Section]:
             f"{len(missing)} of the {len(listed)} files in {path} are missing, such as "
             f"{missing[0]}. Finish the download, or give the folder that holds the TARs to use only those."
         )
-    listing.files = [folder / entry.path for entry in listed]
-    yield from sections(listing)
+    listing.files = Files({}, {})
+    home = replace(listing.home(), split=None)
+    tars = (folder / entry.path for entry in listed)
+    yield Part("LAION's TARs", folder, [_Tar(str(f.absolute()), stamp(f), True, home) for f in tars])
 
 
 def _pairs(path: Path, with_records: bool) -> Iterator[tuple[str, AudioRef | None, bytes | None]]:

@@ -16,7 +16,8 @@ from scipy import sparse, special
 
 from packer.core.errors import ClipError, DataError
 from packer.corpus import values
-from packer.corpus.tables import TableRow, column_name, read_table
+from packer.corpus.headers import column_name
+from packer.corpus.tables import TableRow, read_table
 
 _COLUMNS = ("id", "listener", "label")
 
