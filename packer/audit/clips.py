@@ -20,13 +20,14 @@ from packer.release import format as fmt
 from packer.release.index import row_schema
 from packer.release.members import unpack_sidecar
 
-_DIGESTS = ("sketch", "records", "caption", "timed_words", "timed_events", "measurements")
+_DIGESTS = ("sketch", "records", "caption", "timed_words", "timed_events", "measurements", "pauses")
 # A row for each clip found in the shards: what its row of the index should say, and digests for later checks.
 # What comes from the sidecar is null where that could not be read.
 CLIPS_SCHEMA = pa.schema(
     [
         *(field for field in row_schema() if field.name != "split_source"),
         *((name, pa.binary()) for name in _DIGESTS),
+        ("unexplained_s", pa.float64()),
     ]
 )
 _ROWS_A_BATCH = 4096

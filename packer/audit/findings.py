@@ -17,7 +17,7 @@ ERRORS = (
     *("instruction-events", "instruction-timing", "instruction-cues"),
     *("leak-scenario", "leak-audio", "leak-reference", "reference", "split-seed", "split-holdout"),
     *("source-missing", "source-extra", "source-audio", "source-span", "source-length"),
-    "source-metadata",
+    *("source-metadata", "source-pauses"),
     *("canary-audio", "canary-similarity", "canary-words", "packing"),
 )
 WARNINGS = (

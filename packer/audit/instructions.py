@@ -1,11 +1,15 @@
 """A clip's printed instruction against its record, and against the timed words and events of its sidecar."""
 
+from collections import deque
 from collections.abc import Iterator
 from itertools import accumulate, pairwise, zip_longest
+
+from msgspec.structs import replace
 
 from packer.audit.findings import Findings, shown
 from packer.audit.grammar import GrammarError, Instruction, PrintedLine, parse_instruction
 from packer.core.records import Event, Word
+from packer.core.text import UNSPACED
 from packer.release import format as fmt
 
 SUM_SLACK_S = 0.015
@@ -30,7 +34,7 @@ def check_instruction(record: fmt.ClipRecord, findings: Findings) -> Instruction
         message = f"The script adds up to {sum_s:.2f} s, but the clip lasts {record.duration_s:.3f} s."
         findings.add("instruction-sum", message, record.id, found=sum_s, expected=record.duration_s)
     words = printed.words
-    if " ".join(words) != record.transcript:
+    if " ".join(words) != record.transcript and not _is_broken_between_characters(words, record.transcript):
         _report_words(words, record.transcript.split(" "), "transcript", record.id, findings)
     if record.asr_empty != (not words):
         message = f"`asr_empty` is {str(record.asr_empty).lower()}, but the script has {len(words)} words."
@@ -47,6 +51,8 @@ def check_against_sidecar(
 ) -> None:
     if fault := next(_time_faults(summary, duration_s), None):
         findings.add("sidecar-times", f"In the sidecar, {fault}.", clip)
+    if any(word.joined for word in summary.words):
+        printed = _divided_as_timed(printed, summary.words)
     # A timed word may hold a space, as "New York" does.
     timed = [word for word in summary.words for _ in range(word.text.count(" ") + 1)]
     words, expected = printed.words, " ".join([word.text for word in summary.words]).split()
@@ -68,6 +74,37 @@ def spans(printed: Instruction) -> Iterator[tuple[PrintedLine, float, float]]:
     ends = accumulate(line.hundredths for line in printed.lines)
     for line, end in zip(printed.lines, ends, strict=True):
         yield line, (end - line.hundredths) / 100, end / 100
+
+
+def _is_broken_between_characters(words: list[str], transcript: str) -> bool:
+    """A line may end, or a burst stand, where a script without spaces has none."""
+    reached = 0
+    for word in words:
+        reached += transcript.startswith(" ", reached) and reached > 0
+        if not transcript.startswith(word, reached):
+            return False
+        reached += len(word)
+    return reached == len(transcript) and bool(UNSPACED.search(transcript))
+
+
+def _divided_as_timed(printed: Instruction, words: tuple[Word, ...]) -> Instruction:
+    """The instruction, with each printed run of joined words divided into those words."""
+    timed = deque(
+        (text, word.joined and not at) for word in words for at, text in enumerate(word.text.split())
+    )
+
+    def divided(run: str) -> Iterator[str]:
+        is_first = True
+        while timed and run.startswith(timed[0][0]) and (is_first or timed[0][1]):
+            yield (text := timed.popleft()[0])
+            run, is_first = run[len(text) :], False
+        if run:
+            yield run
+
+    lines = [
+        replace(line, words=[word for run in line.words for word in divided(run)]) for line in printed.lines
+    ]
+    return replace(printed, lines=lines)
 
 
 def _report_words(found: list[str], expected: list[str], other: str, clip: str, findings: Findings) -> None:

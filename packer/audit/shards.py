@@ -24,6 +24,7 @@ from packer.audit.members import (
     read_sidecar,
     timed_digest,
 )
+from packer.audit.pauses import packed_pauses
 from packer.core.limits import MAX_ID_CHARS, MAX_RECORD_BYTES, MAX_SIDECAR_BYTES
 from packer.core.processes import batched
 from packer.core.records import CodecSpec
@@ -110,6 +111,7 @@ class _PairAudit:
             "shard": shard.path,
             "sketch": sketch(record.transcript),
             "caption": xxh3_64_digest(printed.caption.encode()) if printed else None,
+            "pauses": packed_pauses(printed) if printed else None,
             **_place("codes", npy),
             **_place("record", json),
             **self._from_sidecar(json.key, record, printed),
@@ -132,6 +134,7 @@ class _PairAudit:
             "measurements": measurements_digest(measurements.items()),
             "words": len(summary.words),
             "events": len(summary.events),
+            "unexplained_s": measurements.get("unexplained_s"),
             "records": records,
             "timed_words": timed_digest(summary.words, record.duration_s),
             "timed_events": timed_digest(summary.events, record.duration_s),

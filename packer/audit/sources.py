@@ -1,33 +1,38 @@
 """The release against the input that it was built from, which is read, hashed and decoded afresh."""
 
-from collections import defaultdict
-from collections.abc import Iterator
+import re
+from collections import Counter, defaultdict, deque
+from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from xxhash import xxh3_64_digest
 
-from packer.audio.recordings import AudioRef, Bounds
+from packer.audio import Audio
+from packer.audio.recordings import AudioRef, Bounds, split_spans
 from packer.audit.clips import Clips, Contents
 from packer.audit.files import JSON_FAULTS
 from packer.audit.findings import Findings, shown
 from packer.audit.leakage import split_rule
 from packer.audit.members import timed_digest
+from packer.audit.pauses import check_pauses
 from packer.core.cache import PackReader
 from packer.core.errors import ClipError
 from packer.core.processes import Mapper, batched
 from packer.core.progress import progress
+from packer.core.records import Notes, Word
 from packer.core.splits import SplitRule
 from packer.corpus import Clip, Corpus, Input, open_corpus
-from packer.release.format import Sidecar
+from packer.release.format import Sidecar, SidecarSummary
 
 _LABELS = ("scenario", "subset", "language", "voice")
 _COLUMNS = (
     *("id", "split", "audio_sha256", "start", "end", "samples", "duration_s", "caption_source", *_LABELS),
-    *("records", "caption", "timed_words", "timed_events"),
+    *("records", "caption", "timed_words", "timed_events", "pauses", "unexplained_s"),
 )
 _DIGEST_BYTES = 16
+_NOT_A_LETTER = re.compile(r"\W")
 _BATCH, _BATCH_BYTES = 64, 8 << 20
 
 
@@ -38,6 +43,8 @@ class _Claim(NamedTuple):
     bounds: Bounds
     sha256: str
     samples: int
+    pauses: bytes | None
+    unexplained_s: float | None
 
 
 _Claims = dict[AudioRef, list[_Claim]]
@@ -88,7 +95,8 @@ def _match(
         row = dict(zip(_COLUMNS, values, strict=True))
         row["split_source"] = contents.split_sources[number]
         if clip := unpacked.pop(row["id"], None):
-            claims[clip.recording].append(_Claim(clip.id, clip.bounds, row["audio_sha256"], row["samples"]))
+            claimed = (row[name] for name in ("audio_sha256", "samples", "pauses", "unexplained_s"))
+            claims[clip.recording].append(_Claim(clip.id, clip.bounds, *claimed))
             if (row["start"] or 0, row["end"]) != (clip.start or 0, clip.end):
                 packed, given = _span_text(row["start"], row["end"]), _span_text(*clip.bounds)
                 findings.add(
@@ -96,7 +104,7 @@ def _match(
                 )
             if row["records"] and not row["records"].startswith(clip.records[0].digest):
                 rewritten[clip.id] = number
-            for difference in _differences(clip, row, reader):
+            for difference in _differences(clip, row, reader, partial(clips.sidecar, number, SidecarSummary)):
                 findings.add("source-metadata", difference, clip.id)
         elif reason := faulty.pop(row["id"], None):
             findings.add("source-audio", f"It is packed, but in the input, {reason}.", row["id"])
@@ -133,9 +141,12 @@ def _compare_by_value(corpus: Corpus, clips: Clips, rows: dict[str, int], findin
             advance(1)
 
 
-def _differences(clip: Clip, row: dict[str, Any], reader: PackReader) -> Iterator[str]:
+def _differences(
+    clip: Clip, row: dict[str, Any], reader: PackReader, sidecar: Callable[[], SidecarSummary]
+) -> Iterator[str]:
     for name in _LABELS:
-        if row[name] != (value := getattr(clip, name)):
+        value = getattr(clip, name)
+        if row[name] != value and (value or name != "language"):  # one that is not given is detected
             yield f"Its {name} is {shown(row[name])} in the release, but {shown(value)} in the input."
     if clip.split not in (None, row["split"]) or (not clip.split and row["split_source"] == "given"):
         yield f"It is in {row['split']}, but the input gives it {clip.split or 'no split'}."
@@ -157,8 +168,51 @@ def _differences(clip: Clip, row: dict[str, Any], reader: PackReader) -> Iterato
     ):
         yield "Its caption is not the one that the input gives."
     for name, items in (("words", notes.words), ("events", notes.events or ())):
-        if items is not None and row[f"timed_{name}"] not in (None, timed_digest(items, row["duration_s"])):
+        if items is None or row[f"timed_{name}"] in (None, timed_digest(items, row["duration_s"])):
+            continue
+        if notes.is_timeline or not _is_only_mended(name, notes, sidecar(), row["duration_s"]):
             yield f"Its timed {name} are not those that the input gives."
+
+
+def _is_only_mended(name: str, notes: Notes, packed: SidecarSummary, duration_s: float) -> bool:
+    """Outside an author's timeline, a build adds bursts, drops tags, and keeps the times that it moves."""
+    if name == "events":
+        digests = {timed_digest([event], duration_s) for event in packed.events}
+        return all(timed_digest([event], duration_s) in digests for event in notes.events or ())
+
+    def origins(words: Iterable[Word]) -> Counter[tuple[str, float]]:
+        starts = ((word, word.start if word.raw_start is None else word.raw_start) for word in words)
+        return Counter(
+            (letters, start) for word, start in starts if (letters := _NOT_A_LETTER.sub("", word.text))
+        )
+
+    given = notes.words or ()
+    untagged = (word for word in given if word.text[0] not in "[(<（")
+    return origins(untagged) <= origins(packed.words) <= origins(given)
+
+
+class _Counted(Iterator[Audio]):
+    """A recording's blocks, which are counted as they pass."""
+
+    def __init__(self, blocks: Iterator[Audio]) -> None:
+        self._blocks, self._samples, self._rate = blocks, 0, 1
+        self._fault: ClipError | None = None
+
+    def __next__(self) -> Audio:
+        try:
+            block = next(self._blocks)
+        except ClipError as error:
+            self._fault = error
+            raise
+        self._samples, self._rate = self._samples + len(block.samples), block.rate
+        return block
+
+    def finish(self) -> tuple[int, int]:
+        """The samples and the rate of all of it. Raises ClipError if it does not decode."""
+        deque(self, maxlen=0)
+        if self._fault:
+            raise self._fault
+        return self._samples, self._rate
 
 
 def _check_recordings(rate: int, batch: list[tuple[AudioRef, list[_Claim]]]) -> Findings:
@@ -167,14 +221,19 @@ def _check_recordings(rate: int, batch: list[tuple[AudioRef, list[_Claim]]]) -> 
     for recording, claims in batch:
         try:
             found, blocks = recording.open()
-            own_samples, own_rate = 0, 1
-            for block in blocks:
-                own_samples, own_rate = own_samples + len(block.samples), block.rate
+            counted = _Counted(blocks)
+            heard = [
+                claim for claim in claims if claim.pauses is not None and claim.unexplained_s is not None
+            ]
+            if heard and all(claim.sha256 == found for claim in claims):
+                for claim, span in zip(heard, split_spans(counted, [c.bounds for c in heard]), strict=True):
+                    check_pauses(span, claim.pauses or b"", claim.unexplained_s or 0, claim.clip, findings)
+            own_samples, own_rate = counted.finish()
         except ClipError as error:
             for claim in claims:
                 findings.add("source-audio", f"{recording.name}: {error}.", claim.clip)
             continue
-        for clip_id, (start, end), sha256, samples in claims:
+        for clip_id, (start, end), sha256, samples, *_ in claims:
             # Not the build's `sample_range`: a fault in that must show here.
             last = own_samples if end is None else min(round(end * own_rate), own_samples)
             length = max(last - round((start or 0) * own_rate), 0) * rate / own_rate

@@ -1,5 +1,6 @@
 """`packer build`, `fetch` and `cache`."""
 
+from collections import Counter
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -44,6 +45,9 @@ def build(
     limit: Annotated[int | None, _input("Build a pilot of N clips.", "N")] = None,
     skip_bad: Annotated[bool | None, _input("Publish without rejected clips, and list them.")] = None,
     exclude: Annotated[File, _input("Ids to leave out, or the report's marks.", "FILE")] = None,
+    keep: Annotated[
+        list[str] | None, _input("Pack, flagged, what this check would leave out.", "CHECK")
+    ] = None,
     max_wer: Annotated[
         float | None, _input("Leave out clips that stray further from their script.", "RATE")
     ] = None,
@@ -97,6 +101,8 @@ def _report(result: "BuildResult") -> None:
             print(f"The {split} split is empty, so the card leaves it out. --ratios or --seed may fill it.")
     if manifest.rejected:
         print(f"Clips left out: {manifest.rejected:,}, listed in {result.path / 'rejected.jsonl'}.")
+        counts = Counter(rejection.check for rejection in result.rejections)
+        print_table("Left out by this build", ("Check", "Clips"), counts.most_common())
     for advice in result.advice:
         print(advice)
     encoded = f"encoded {run.encoded_clips:,} clips" if run.encoded_clips else "all codes came from the cache"

@@ -65,16 +65,24 @@ class Notes(Struct, frozen=True, omit_defaults=True):
     embedding: tuple[float, ...] | None = None
     delivery: Delivery | None = None
 
+    @property
+    def is_timeline(self) -> bool:
+        """Whether the author accounts for all of the clip, which is then printed as it is given."""
+        return self.words is not None and (self.events is not None or not self.words)
+
 
 class Recognition(Struct, frozen=True):
     """What the recogniser heard in a clip."""
 
     words: tuple[Word, ...]
-    flags: tuple[str, ...] = ()
-    confidence: float = 1.0  # the mean over the words, from 0 to 1
+    confidences: tuple[float, ...] = ()  # for each word, from 0 to 1
     # Probabilities by language code. The audio is asked only where the text leaves a doubt.
     text_languages: dict[str, float] = {}
     audio_languages: dict[str, float] = {}
+
+    @property
+    def confidence(self) -> float:
+        return sum(self.confidences) / len(self.confidences) if self.confidences else 1.0
 
 
 class Doubt(Struct, frozen=True):

@@ -215,8 +215,9 @@ def _from_ears(row: Row, ears: _Ears) -> None:
         scores=row.notes.scores or values.scores(ears.scores_raw),
         embedding=row.notes.embedding or ears.orange_identity_250d,
     )
-    if proposals := ears.burst_event_proposals or ears.selected_burst_event_proposals:
-        row.proposed_events = _select_events(proposals)
+    proposals, selected = ears.burst_event_proposals, ears.selected_burst_event_proposals
+    if proposals is not None or selected is not None:  # an empty list says that there are no events
+        row.proposed_events = _select_events(proposals or selected or [])
 
 
 def _sentence(sentence: _Sentence) -> Sentence:

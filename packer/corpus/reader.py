@@ -229,6 +229,7 @@ class _Reading:
         clips, rows = (to_numpy(f(cells["annotations"])) for f in (pc.list_parent_indices, pc.list_flatten))
         np.bitwise_or.at(union, clips, given[rows])
         cells["has_words"] = pa.array(union & given_bit("words") > 0)
+        cells["has_events"] = pa.array(union & given_bit("events") > 0)
         cells["has_transcript"] = pa.array(union & given_bit("transcript") > 0)
         has_general = union & (given_bit("caption") | given_bit("scores")) > 0
         cells["is_described"] = pc.and_(self._joined("is_cued", strict=False).fill_null(False), has_general)

@@ -12,7 +12,6 @@ from msgspec.structs import asdict, replace
 from packer.core.errors import ClipError
 from packer.core.limits import MAX_ID_CHARS
 from packer.core.records import Delivery, Notes
-from packer.core.text import spoken_part
 from packer.corpus import laion, timed, values
 from packer.corpus.headers import Renames, our_name, renamed, sort_headers, uses_of
 from packer.corpus.pathfields import path_fields
@@ -207,7 +206,7 @@ def _fill_notes(row: Row, cells: dict[str, Any], score_columns: dict[str, object
     notes = Notes(
         caption=values.text(cells.get("caption"), "caption"),
         words=given("words", timed.words),
-        transcript=spoken_part(values.text(cells.get("transcript"), "transcript") or "") or None,
+        transcript=values.text(cells.get("transcript"), "transcript"),
         script=values.text(cells.get("script"), "script"),
         sentences=given("sentences", timed.sentences),
         events=given("events", timed.events),

@@ -8,6 +8,7 @@ from msgspec.structs import asdict, replace
 
 from packer.core.errors import ClipError
 from packer.core.records import Event, Notes, Split
+from packer.core.text import joined_text, spoken_part
 from packer.corpus.headers import Renames, Uses, parse_renames
 
 Cell = str | int | float
@@ -124,4 +125,6 @@ def merge_notes(own: Notes, annotations: Iterable[Notes]) -> Notes:
 
 def spoken_text(notes: Notes) -> str | None:
     """What is said in a clip: its words if they are given, or else its transcript."""
-    return notes.transcript if notes.words is None else " ".join([word.text for word in notes.words])
+    if notes.words is None:
+        return notes.transcript and (spoken_part(notes.transcript) or None)
+    return joined_text(notes.words)

@@ -258,14 +258,15 @@ def _stored_cells(row: Row, pack: PackWriter, with_record: bool) -> tuple[object
         record = b"{}"
     elif len(record) >= _DEFLATED_FROM_BYTES:
         record = b"z" + deflate.compress(record)
-    timeline = notes.transcript, notes.words, notes.sentences, notes.events or row.proposed_events
+    timeline = notes.transcript, notes.words, notes.sentences, notes.events, row.proposed_events
     return (
         *_fields_of(row),
         bytes.fromhex(row.sha256) if row.sha256 else None,
         digest,
         xxh3_128_digest(digest + stored),
         xxh3_64_intdigest(msgspec.msgpack.encode(timeline)),
-        sum([1 << bit for bit, value in enumerate(msgspec.structs.astuple(notes)) if value is not None]),
+        sum([1 << bit for bit, value in enumerate(msgspec.structs.astuple(notes)) if value is not None])
+        | (0 if row.proposed_events is None else given_bit("events")),
         all(sentence.cue or sentence.scores for sentence in notes.sentences) if notes.sentences else None,
         _pack_places(*pack.append(stored), *pack.append(record)),
         notes.caption,

@@ -78,8 +78,9 @@ def merged(stored: list[StoredNotes]) -> Notes:
     notes = stored[0].notes
     if len(stored) > 1:
         notes = merge_notes(notes, (annotation.notes for annotation in stored[1:]))
-    if notes.events is None and (proposed := next(filter(None, (s.proposed_events for s in stored)), None)):
-        notes = msgspec.structs.replace(notes, events=proposed)
+    proposals = [s.proposed_events for s in stored if s.proposed_events is not None]
+    if notes.events is None and proposals:
+        notes = msgspec.structs.replace(notes, events=next(filter(None, proposals), ()))
     return notes
 
 
@@ -90,7 +91,8 @@ class Corpus:
     - `id`, `language`, `scenario`, `subset`, `split`, `voice`: null where the input gives none
     - `sha256` (32 bytes), `is_declared` (whether the input gave it), `start`, `end`, `duration_s` (declared)
     - `container`, `name`, `offset`, `size`, `stamp`: where the recording is, as in `Row`
-    - `has_words`, `has_transcript`, `is_described` (it has a caption or scores, and so has each sentence)
+    - `has_words`, `has_events` (given or proposed), `has_transcript`
+    - `is_described`: it has a caption or scores, and so has each sentence
     - `row`, `annotations`: the numbers of its own row and of its annotation records in the scan
 
     The notes, the records and all other columns stay in the cache until they are asked for.

@@ -66,12 +66,24 @@ def _word(item: Item) -> Word:
     typed = _first(item, "text", "w", "word")
     if typed is None:
         raise ClipError(f"a word has no text: {values.shown(item)}")
+    text = " ".join((values.text(typed, "a word") or "").split())
+    if _lacks_end(item):  # Whisper's, at the end of a window. It has no length until the audio gives it one.
+        start, _ = span({"start": (item.get("timestamp") or [item.get("start")])[0], "end": 0}, "word")
+        return Word(text, start, start, raw_start=start)
     raw_start, raw_end = item.get("raw_start"), item.get("raw_end")
     return Word(
-        " ".join((values.text(typed, "a word") or "").split()),
+        text,
         *span(item, "word"),
         values.number(raw_start, "raw_start"),
         values.number(raw_end, "raw_end"),
+        item.get("joined") is True,
+    )
+
+
+def _lacks_end(item: Item) -> bool:
+    pair = item.get("timestamp")
+    return (
+        pair[1:] == [None] if isinstance(pair, list) else item.get("end", 0) is None and "end_s" not in item
     )
 
 
@@ -79,15 +91,16 @@ def _with_numerals_timed(items: list[Item]) -> Iterator[Item]:
     """WhisperX cannot time a word without letters, such as `2014`. It gets the gap between its neighbours."""
 
     def is_untimed_numeral(item: Item) -> bool:
-        return len(item) == 1 and "word" in item and not any(map(str.isalpha, str(item["word"])))
+        is_untimed = "word" in item and _first(item, "start", "start_s", "end", "end_s", "timestamp") is None
+        return is_untimed and not any(map(str.isalpha, str(item["word"])))
 
     runs = [(untimed, list(run)) for untimed, run in groupby(items, is_untimed_numeral)]
     for position, (untimed, run) in enumerate(runs):
         if not untimed or len(runs) == 1:
             yield from run
             continue
-        ends = [span(runs[position - 1][1][-1], "word")[1]] if position else []
-        ends += [span(following[0], "word")[0] for _, following in runs[position + 1 : position + 2]]
+        ends = [_word(runs[position - 1][1][-1]).end] if position else []
+        ends += [_word(following[0]).start for _, following in runs[position + 1 : position + 2]]
         times = np.linspace(min(ends), ends[-1], len(run) + 1).tolist()
         for item, (start, end) in zip(run, pairwise(times), strict=True):
             yield {**item, "start": start, "end": end}

@@ -17,10 +17,10 @@ import pyarrow.compute as pc
 
 from packer import audio
 from packer.audio.recordings import split_spans
-from packer.audio.spool import SPEECH, UNCHANGED, Spooled, SpoolWriter, spool_blocks
+from packer.audio.spool import UNCHANGED, Spooled, SpoolWriter, spool_blocks
 from packer.core.arrays import group_rows, keys_of, to_numpy
 from packer.core.cache import Cache, PackReader
-from packer.core.errors import ClipError, DataError
+from packer.core.errors import CheckFailed, ClipError, DataError
 from packer.core.limits import MAX_RECORDING_S
 from packer.core.output import output_folder, write_jsonl
 from packer.core.processes import batched
@@ -36,6 +36,7 @@ from packer.pipeline.plan import refusals
 from packer.pipeline.runners.runner import Runner
 from packer.pipeline.settings import Settings
 from packer.pipeline.stages import Stage
+from packer.pipeline.stages.activity import FindingVoices
 from packer.pipeline.stages.words import Recognising
 from packer.pipeline.work import Stored, Work, results_of, share_of, with_cache
 
@@ -92,7 +93,7 @@ def listen_to_part(source: Input, settings: Settings, runner: Runner) -> int:
 
 def _listen(source: Input, settings: Settings, cache: Cache, runner: Runner) -> tuple[Work, list[Rejection]]:
     corpus = read_corpus(source, cache, runner.map)
-    stages: list[Stage] = [Recognising()]
+    stages: list[Stage] = [FindingVoices(), Recognising()]
     refused = refusals(corpus, stages)
     rejections = [*corpus.rejections, *corpus.duplicate_ids, *_rejections(corpus, refused)]
     corpus = corpus.take(np.setdiff1d(np.arange(len(corpus)), list(refused)))
@@ -141,7 +142,6 @@ def _cut_batch(
     with (
         tempfile.TemporaryDirectory(dir=folder) as scratch,
         closing(SpoolWriter(scratch)) as unchanged,
-        closing(SpoolWriter(scratch)) as speech,
         PackReader() as reader,
     ):
         for recording in batch:
@@ -149,17 +149,20 @@ def _cut_batch(
             spans = split_spans(first.recording.blocks(first.sha256), [clip.bounds for clip, _ in recording])
             for blocks, (clip, stored) in zip(spans, recording, strict=True):
                 try:
-                    heard = results_of(stages, stored, reader).get("words")
-                    writers = {UNCHANGED: unchanged} | ({SPEECH: speech} if heard else {})
-                    spooled = spool_blocks(blocks, writers, MAX_RECORDING_S)
-                    division = divide(clip, clip.notes(reader), spooled, heard, lengths)
+                    found = results_of(stages, stored, reader)
+                    samples = spool_blocks(blocks, {UNCHANGED: unchanged}, MAX_RECORDING_S)[UNCHANGED]
+                    heard = found.get("activity"), found.get("words")
+                    division = divide(
+                        clip, clip.notes(reader), samples.duration_s, samples.rate, *heard, lengths
+                    )
                 except ClipError as error:
-                    results.append(Rejection(clip.id, str(error)))
+                    check = error.check if isinstance(error, CheckFailed) else "input"
+                    results.append(Rejection(clip.id, str(error), check))
                     continue
                 users = _users_columns(clip.records[0].json(reader))
-                rows = _write_clips(clip, users, spooled[UNCHANGED], division, folder)
+                rows = _write_clips(clip, users, samples, division, folder)
                 lines = [msgspec.json.encode(row) + b"\n" for row in rows]
-                results.append((_account(clip, spooled[UNCHANGED], division), lines))
+                results.append((_account(clip, samples, division), lines))
     return results
 
 
@@ -183,7 +186,7 @@ def _write_clips(
             "id": f"{clip.id}-{position:04d}",
             "audio": _write_lossless(home / f"{position:04d}", sound).relative_to(folder).as_posix(),
             "duration": sound.duration_s,
-            "language": clip.language,
+            "language": division.language,
             "voice": clip.voice,
             "scenario": clip.scenario,
             "subset": clip.subset,
@@ -215,5 +218,5 @@ def _account(clip: Clip, samples: Spooled, division: Division) -> Account:
     kept_s = to_seconds(sum(len(excerpt.samples) for excerpt in division.excerpts), samples.rate)
     clips = len(division.excerpts)
     return Account(
-        clip.id, clip.language, division.words_from, samples.duration_s, clips, kept_s, division.left_out
+        clip.id, division.language, division.words_from, samples.duration_s, clips, kept_s, division.left_out
     )

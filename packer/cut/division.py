@@ -1,7 +1,7 @@
 """One recording divided: its words found, its clips chosen, its notes shared out, and the rest listed."""
 
 from bisect import bisect_left
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Literal, NamedTuple, TypeVar
 
@@ -9,17 +9,26 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from packer.audio.recordings import WHOLE
-from packer.audio.spool import SPEECH, UNCHANGED, AudioFormat, Spooled
-from packer.core.errors import ClipError
+from packer.core.errors import CheckFailed, ClipError
 from packer.core.records import Event, Notes, Recognition, Sentence, Word
+from packer.core.text import joined_text
 from packer.core.timebase import to_samples, to_seconds
 from packer.corpus import Clip
 from packer.cut.plan import Lengths, plan
 from packer.cut.subtitles import find_subtitles, read_subtitles
 from packer.instruction import fit_to_duration
-from packer.models.asr.chunks import wordless_sound
-from packer.models.asr.transcript import check_agreement, time_tokens
-from packer.models.sound import Span, find_sound
+from packer.instruction.checks import (
+    OTHER_LANGUAGE,
+    UNCLEAR_SPEECH,
+    Speech,
+    checked_speech,
+    roughly_checked_speech,
+)
+from packer.models.activity import Activity
+from packer.models.asr.language import spoken_language
+from packer.models.asr.markup import as_tag, tag_of
+from packer.models.asr.transcript import agreement
+from packer.models.sound import Span, gaps_between, parts_within
 
 Reason = Literal["no_words", "unrecognised_speech", "transcript_mismatch", "does_not_fit"]
 Timed = TypeVar("Timed", Word, Event, Sentence)
@@ -47,6 +56,7 @@ class Excerpt(NamedTuple):
 
 class Division(NamedTuple):
     words_from: str
+    language: str | None  # the stated one, or else the one detected
     notes: Notes  # of the whole recording, with words
     excerpts: list[Excerpt]
     left_out: list[Remainder]
@@ -55,46 +65,74 @@ class Division(NamedTuple):
 def divide(
     clip: Clip,
     notes: Notes,
-    audio: Mapping[AudioFormat, Spooled],
+    duration_s: float,
+    rate: int,
+    activity: Activity | None,
     recognition: Recognition | None,
     lengths: Lengths,
 ) -> Division:
-    """Notes without words need a recognition, and SPEECH. Raises ClipError if no clip can be made."""
-    duration_s, rate = audio[UNCHANGED].duration_s, audio[UNCHANGED].rate
+    """Notes without words need a recognition and an activity. Raises ClipError if no clip can be made."""
     if duration_s < lengths.min_s:
         raise ClipError(f"it lasts {duration_s:.2f} s, which is less than --min-seconds {lengths.min_s:g}")
-    words = fit_to_duration(notes.words or (), duration_s)
-    events = fit_to_duration(sorted(notes.events or (), key=lambda event: event.start), duration_s)
-    words_from, text = "given", None
-    heard: Sequence[Word] = ()
-    avoid: list[Span] = []
-    if recognition is not None:
-        words_from, text = _text_of(clip, notes)
-        heard = recognition.words
-        words = heard if text is None else time_tokens(text.split(), heard, duration_s)
-        # `build` will trust these words, and would print speech that they miss as a pause.
-        avoid = wordless_sound([*words, *events], find_sound(audio[SPEECH]), duration_s)
-    notes = replace(notes, words=words, events=None if notes.events is None else events)
+    language = clip.language or (recognition and spoken_language(recognition)) or None
+    words_from, text = _text_of(clip, notes) if recognition else ("given", None)
+    speech = _speech(
+        replace(notes, transcript=text or notes.transcript), recognition, activity, duration_s, language
+    )
+    words, heard = speech.words, recognition.words if recognition else ()
+    events = sorted(speech.events, key=lambda event: event.start)
+    has_events = notes.events is not None
+    notes = replace(notes, words=tuple(words), events=tuple(events))
 
+    free = [gap for gap in gaps_between(sorted([*words, *events], key=_start), duration_s) if gap.seconds > 0]
+    avoid = [part for span in speech.missing for part in parts_within(free, span)]
     refused: dict[Span, Reason] = dict.fromkeys(avoid, "unrecognised_speech")
     excerpts = []
     for span in plan(notes, duration_s, avoid, lengths):
-        if text is not None and not _agree(within(words, span), within(heard, span)):
+        if text is not None and (
+            parts_within(speech.unsaid, span)
+            or agreement(within(words, span), within(heard, span), language).mismatch
+        ):
             refused[span] = "transcript_mismatch"
         else:
             excerpts.append(excerpt_of(span, rate))
     if not excerpts:
-        if text is not None:
-            check_agreement(text, heard)
+        for doubt in speech.doubts:
+            raise CheckFailed(doubt.check, doubt.reason)
         raise ClipError(
             f"no stretch of its {len(words)} words makes a clip of {lengths.min_s:g} to {lengths.max_s:g} s"
             if words
             else "it holds no words"
         )
     kept = [excerpt.span for excerpt in excerpts]
-    return Division(
-        words_from, notes, excerpts, list(remainders(clip.id, notes, kept, refused, duration_s, rate))
-    )
+    left_out = list(remainders(clip.id, notes, kept, refused, duration_s, rate))
+    if not has_events:  # words with events would be an author's timeline, which `build` does not check
+        tagged = sorted([*words, *(Word(as_tag(e.text), e.start, e.end) for e in events)], key=_start)
+        notes = replace(notes, words=tuple(tagged), events=None)
+    return Division(words_from, language, notes, excerpts, left_out)
+
+
+def _start(item: Word | Event | Span) -> float:
+    return item.start
+
+
+def _speech(
+    notes: Notes,
+    heard: Recognition | None,
+    activity: Activity | None,
+    duration_s: float,
+    language: str | None,
+) -> Speech:
+    if activity is None or notes.is_timeline:
+        words, events = notes.words or (), notes.events or ()
+        return Speech("given", fit_to_duration(words, duration_s), fit_to_duration(events, duration_s))
+    if heard is None:  # `build` listens to the few clips that raise a doubt, which is cheaper than to all
+        return roughly_checked_speech(notes, activity, duration_s, language)
+    speech = checked_speech(notes, heard, activity, duration_s, language)
+    for doubt in speech.doubts:
+        if doubt.check in (OTHER_LANGUAGE, UNCLEAR_SPEECH):  # these are of the whole recording
+            raise CheckFailed(doubt.check, doubt.reason)
+    return speech
 
 
 def _text_of(clip: Clip, notes: Notes) -> tuple[str, str | None]:
@@ -105,14 +143,6 @@ def _text_of(clip: Clip, notes: Notes) -> tuple[str, str | None]:
     if is_a_file and (subtitles := find_subtitles(Path(clip.recording.path), clip.language)):
         return subtitles.name, read_subtitles(subtitles)
     return "recognised", None
-
-
-def _agree(given: Sequence[Word], heard: Sequence[Word]) -> bool:
-    try:
-        check_agreement(" ".join(word.text for word in given), heard)
-    except ClipError:
-        return False
-    return True
 
 
 def excerpt_of(span: Span, rate: int) -> Excerpt:
@@ -151,7 +181,7 @@ def notes_of(excerpt: Excerpt, whole: Notes, rate: int) -> Notes:
     return replace(
         whole,
         words=tuple(map(shifted, words)),
-        transcript=" ".join(word.text for word in words) or None,
+        transcript=joined_text(word for word in words if tag_of(word.text) is None) or None,
         events=None if whole.events is None else tuple(map(shifted, within(whole.events, excerpt.span))),
         sentences=tuple(map(shifted, sentences)) or None,
         script=whole.script if has_it_all else None,
@@ -165,7 +195,7 @@ def remainders(
     """Every stretch of the recording that is in no clip, in order."""
 
     def stretch(span: Span, reason: Reason | None = None) -> Remainder:
-        texts = [word.text for word in within(notes.words, span)]
+        texts = [text] if (text := joined_text(within(notes.words, span))) else []
         texts += [f"({event.text})" for event in within(notes.events, span)]
         reason = reason or ("does_not_fit" if texts else "no_words")
         start, end = (to_seconds(to_samples(edge, rate), rate) for edge in span)

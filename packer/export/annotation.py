@@ -5,6 +5,7 @@ import json
 from typing import NamedTuple
 
 from packer.core.records import Sentence
+from packer.core.text import joined_text, sentence_ends
 from packer.instruction import render_script, timeline
 from packer.release import Example
 from packer.release import format as fmt
@@ -22,7 +23,11 @@ class Annotation(NamedTuple):
 
 def annotation_of(example: Example, sidecar: fmt.Sidecar, lock: fmt.Lock) -> Annotation:
     sentences = [Sentence(sentence.start, sentence.end, sentence.cue) for sentence in sidecar.sentences]
-    lines = timeline(sidecar.words, sentences, sidecar.events, example.duration_s)
+    # A sidecar does not say whether it is an author's timeline, whose lines also end at "Mr.".
+    for ends in (None, sentence_ends(sidecar.words, example.language)):
+        lines = timeline(sidecar.words, sentences, sidecar.events, example.duration_s, ends)
+        if prints_the_script := render_script(lines) == example.text:
+            break
     fields = {
         "schema_version": lock.instruction_format,
         "audio": {
@@ -36,7 +41,7 @@ def annotation_of(example: Example, sidecar: fmt.Sidecar, lock: fmt.Lock) -> Ann
         "script": example.text,
         "prompt": example.instruction,
         "segments": [
-            _span(line.start, line.end) | {"text": " ".join(w.text for w in line.words), "cue": line.cue}
+            _span(line.start, line.end) | {"text": joined_text(line.words), "cue": line.cue}
             for line in lines
             if line.kind == "speech"
         ],
@@ -58,7 +63,7 @@ def annotation_of(example: Example, sidecar: fmt.Sidecar, lock: fmt.Lock) -> Ann
     unsealed = _canonical(fields).encode()
     digest = hashlib.sha256(unsealed).hexdigest()
     sealed = f'{{"annotation_sha256": "{digest}", '.encode() + unsealed[1:]
-    return Annotation(sealed, digest, render_script(lines) == example.text)
+    return Annotation(sealed, digest, prints_the_script)
 
 
 def span_of(example: Example) -> dict[str, float | None]:

@@ -140,13 +140,13 @@ _PAUSING: Ladder = (
     (math.inf, "with much pausing"),
 )
 _LOUDNESS: Ladder = ((-45, "very low"), (-32, "low"), (-16, "moderate"), (math.inf, "high"))
-# A sentence against its clip, in decibels and cents.
+# A line against its clip, in decibels and cents.
 _LOUDER: Ladder = ((-4, "quiet"), (3, ""), (math.inf, "loud"))
 _HIGHER: Ladder = ((-250, "lower-pitched"), (250, ""), (math.inf, "higher-pitched"))
 
 _UNVOICED_PERCENT = 5
-_MOVE_CENTS = 200  # a smaller change between thirds of a sentence is no rise or fall
-_LEVEL_CENTS = 300  # a sentence with a smaller range is level
+_MOVE_CENTS = 200  # a smaller change between thirds of a line is no rise or fall
+_LEVEL_CENTS = 300  # a line with a smaller range is level
 _ENDING_FRAMES = 12
 _ENDING_CENTS = 400
 
@@ -176,16 +176,30 @@ def cues(track: Track, words: Sequence[Word], sentences: Sequence[Sentence]) -> 
     """For each sentence: its pace, its loudness and pitch where they stand out in the clip, and its shape."""
     if not sentences:
         return []
-    clip = speech_of(track, words, sentences[0].start, sentences[-1].end)
-    clip_cents = median(clip.voiced_cents) if len(clip.voiced_cents) >= MIN_VOICED_FRAMES else None
+    usual = _usual(speech_of(track, words, sentences[0].start, sentences[-1].end))
     by_middle = sorted(words, key=_middle)
     found = []
     for sentence in sentences:
         first = bisect_left(by_middle, sentence.start, key=_middle)
         last = bisect_right(by_middle, sentence.end, key=_middle)
         speech = speech_of(track, by_middle[first:last], sentence.start, sentence.end)
-        found.append(_cue(speech, clip.loudness_db, clip_cents))
+        found.append(_cue(speech, *usual))
     return found
+
+
+def line_cues(track: Track, lines: Sequence[Sequence[Word]]) -> list[str]:
+    """As `cues`, for the words of each of a clip's lines."""
+    if not lines:
+        return []
+    usual = _usual(speech_of(track, [word for line in lines for word in line], 0.0, 0.0))
+    return [_cue(speech_of(track, line, 0.0, 0.0), *usual) for line in lines]
+
+
+def _usual(clip: Speech) -> tuple[float | None, int | None]:
+    """The loudness and the pitch that a part of the clip is compared with."""
+    return clip.loudness_db, median(clip.voiced_cents) if len(
+        clip.voiced_cents
+    ) >= MIN_VOICED_FRAMES else None
 
 
 def _cue(speech: Speech, clip_db: float | None, clip_cents: int | None) -> str:

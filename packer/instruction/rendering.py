@@ -78,8 +78,9 @@ def _cue(cue: str | None) -> str:
 
 def _items(line: Line) -> list[str]:
     """Each event goes before the first word that starts at or after its midpoint."""
-    items = []
+    items: list[str] = []
     waiting = line.events[::-1]
+    follows_word = False
     for word in line.words:
         if _BRACKET.search(word.text):
             raise ClipError(
@@ -89,7 +90,9 @@ def _items(line: Line) -> list[str]:
             raise ClipError(f"the word {word.text[:40]!r} is empty, or holds a line break or stray space")
         while waiting and (waiting[-1].start + waiting[-1].end) / 2 <= word.start:
             items.append(_inline(waiting.pop()))
-        items.append(word.text)
+            follows_word = False
+        items.append(items.pop() + word.text if word.joined and follows_word else word.text)
+        follows_word = True
     return items + [_inline(event) for event in reversed(waiting)]
 
 

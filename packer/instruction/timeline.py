@@ -1,6 +1,7 @@
 """Words, sentences and events laid end to end, so that every instant of the clip is in exactly one line.
 
-The rules are frozen for compatibility, down to how floats compare. docs/instruction.md states them.
+An author's timeline must print as it always has, so the rules are frozen, down to how floats compare.
+docs/instruction.md states them.
 """
 
 from bisect import bisect_left
@@ -17,15 +18,16 @@ from packer.core.timebase import OVERRUN_S, PAUSE_S
 
 
 def ends_sentence(word: str) -> bool:
-    """Abbreviations count too: the format is frozen."""
+    """In an author's timeline. Abbreviations count too: those rules are frozen."""
     return word.rstrip("\"'”’").endswith((".", "!", "?", "…"))
 
 
-def sentences_of(words: Sequence[Word]) -> tuple[Sentence, ...]:
+def sentences_of(words: Sequence[Word], ends: Sequence[bool] | None = None) -> tuple[Sentence, ...]:
+    """`ends` says for each word whether it ends a sentence. By default `ends_sentence` decides."""
     sentences = []
     first = 0
     for position, word in enumerate(words):
-        if ends_sentence(word.text) or position == len(words) - 1:
+        if (ends[position] if ends else ends_sentence(word.text)) or position == len(words) - 1:
             sentences.append(Sentence(words[first].start, word.end))
             first = position + 1
     return tuple(sentences)
@@ -72,16 +74,23 @@ def fit_to_duration(items: Sequence[Timed], duration_s: float) -> tuple[Timed, .
 
 
 def timeline(
-    words: Sequence[Word], sentences: Sequence[Sentence], events: Sequence[Event], duration_s: float
+    words: Sequence[Word],
+    sentences: Sequence[Sentence],
+    events: Sequence[Event],
+    duration_s: float,
+    ends: Sequence[bool] | None = None,
 ) -> list[Line]:
-    """All three must have been through `fit_to_duration`."""
+    """The first three must have been through `fit_to_duration`. `ends` is as for `sentences_of`."""
+    ends = ends or [ends_sentence(word.text) for word in words]
     events = sorted(events, key=lambda event: (event.start, event.end))
     bursts = [Line("burst", event.start, event.end, events=[event]) for event in events]
-    clusters = _clusters([*bursts, *_segments(words, sentences, events)])
+    clusters = _clusters([*bursts, *_segments(words, ends, sentences, events)])
     return _with_gaps([line for cluster in clusters for line in _lines_of(cluster)], duration_s)
 
 
-def _segments(words: Sequence[Word], sentences: Sequence[Sentence], events: Sequence[Event]) -> list[Line]:
+def _segments(
+    words: Sequence[Word], ends: Sequence[bool], sentences: Sequence[Sentence], events: Sequence[Event]
+) -> list[Line]:
     sentence_ends = sorted(sentence.end for sentence in sentences)
     event_starts = [event.start for event in events]
     earliest_end_from = list(accumulate((event.end for event in reversed(events)), min))[::-1]
@@ -90,8 +99,7 @@ def _segments(words: Sequence[Word], sentences: Sequence[Sentence], events: Sequ
         event = bisect_left(event_starts, word.end)
         sentence = bisect_left(sentence_ends, word.end - _SENTENCE_END_SLACK_S)
         return (
-            ends_sentence(word.text)
-            or following.start - word.end >= PAUSE_S
+            following.start - word.end >= PAUSE_S
             or word.end - first.start >= _LONGEST_SEGMENT_S
             or (event < len(events) and earliest_end_from[event] <= following.start)
             or (
@@ -103,9 +111,9 @@ def _segments(words: Sequence[Word], sentences: Sequence[Sentence], events: Sequ
     cue_of = _cue_finder(sentences)
     segments: list[Line] = []
     run: list[Word] = []
-    for word, following in zip(words, [*words[1:], None], strict=False):
+    for word, is_end, following in zip(words, ends, [*words[1:], None], strict=False):
         run.append(word)
-        if following and not breaks(run[0], word, following):
+        if following and not is_end and not breaks(run[0], word, following):
             continue
         if (end := max(word.end for word in run)) > run[0].start:
             segment = Line("speech", run[0].start, end, words=run)

@@ -9,7 +9,9 @@ import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
+from packer.audio import Audio, convert
 from packer.core.records import Waveform
+from packer.core.timebase import PAUSE_S, SPEECH_RATE, to_samples
 from packer.models import vad
 from packer.models.sound import STEP_S, Sound, Span, find_sound, runs, steps
 
@@ -20,6 +22,13 @@ _SURE, _LIKELY, _UNLIKELY, _ABSENT = 90, 50, 35, 10  # percent
 _OTHER_SOUND_S = 0.25  # a sound with no trace of a voice for so long is music or noise
 _ONSET_LAG_S = 0.06  # the model notices a voice this late
 _DROWNED_S = 0.45  # the longest weak syllable that noise hides from the bands
+_CLEAR_DB = 21.0  # in a gap that is so far under the speech around it, nothing is hidden
+_HIDDEN_S_A_DB = 0.03  # a louder gap must be this much longer to be believed
+_AROUND_S = 5.0
+
+# A span is worth listening to if it has sound for _LOUD_S that is within 25 dB of the loudest around it.
+_LEVEL_S, _LOUD_S, _LOUD_SHARE = 0.02, 0.1, 10**-2.5
+_CONTEXT_S, _BLOCK_S = 0.5, 30.0
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,6 +56,15 @@ class Activity:
             found.append(Span(found.pop().start, span.end) if joins else span)
         return found
 
+    @cached_property
+    def phrases(self) -> list[Span]:
+        """The voices, joined across each gap that may be only a weak syllable under noise or music."""
+        found: list[Span] = []
+        for voice in self.voices:
+            joins = found and self._may_hide_speech(Span(found[-1].end, voice.start))
+            found.append(Span(found.pop().start, voice.end) if joins else voice)
+        return found
+
     def voice_s(self, spans: Iterable[Span]) -> float:
         """The seconds of these spans in which there is likely a voice."""
         return STEP_S * sum(int(self._has_voice[_slice(span)].sum()) for span in spans)
@@ -59,7 +77,7 @@ class Activity:
     def _by_step(self) -> NDArray[np.uint8]:
         """`percent` at the steps of the bands."""
         middles_s = (np.arange(int(len(self.percent) * vad.FRAME_S / STEP_S)) + 0.5) * STEP_S
-        return self.percent[(middles_s / vad.FRAME_S).astype(int)]
+        return np.take(self.percent, (middles_s / vad.FRAME_S).astype(np.intp))
 
     @cached_property
     def _has_voice(self) -> NDArray[np.bool_]:
@@ -67,6 +85,14 @@ class Activity:
         for span in self.voices:
             inside[_slice(span)] = True
         return inside & (self._by_step >= _LIKELY)
+
+    def _may_hide_speech(self, gap: Span) -> bool:
+        inside = self.sound.level_db[_slice(gap)]
+        around = self.sound.level_db[_slice(Span(max(gap.start - _AROUND_S, 0), gap.end + _AROUND_S))]
+        if not len(inside):
+            return False
+        excess_db = _CLEAR_DB - (np.percentile(around, 95) - np.median(inside))
+        return bool(excess_db > 0 and gap.seconds < PAUSE_S + _HIDDEN_S_A_DB * min(excess_db, _CLEAR_DB))
 
     def _without_other_sound(self, sound: Span) -> Iterable[Span]:
         first = steps(sound.start)
@@ -85,6 +111,31 @@ def find_activity(speech: Waveform) -> Activity:
     """Of `[samples, 1]` at SPEECH_RATE, on one thread and in bounded memory."""
     percent = np.rint(100 * vad.speech_probabilities(speech)).astype(np.uint8)
     return Activity(find_sound(speech), percent)
+
+
+def voice_in(clip: Waveform, rate: int, spans: Iterable[Span]) -> float:
+    """Nearly `find_activity(clip).voice_s(spans)`, at any rate, and far sooner if the spans are quiet."""
+    frame = to_samples(_LEVEL_S, rate)
+
+    def power(start: int, end: int) -> NDArray[np.float32]:
+        samples = clip[start:end]
+        frames = samples[: len(samples) // frame * frame].reshape(-1, frame * samples.shape[1])
+        return np.asarray(np.einsum("fs,fs->f", frames, frames))
+
+    found_s = 0.0
+    for span in spans:
+        start, end = to_samples(span.start, rate), to_samples(span.end, rate)
+        context, block = to_samples(_CONTEXT_S, rate), to_samples(_BLOCK_S, rate)
+        for first in range(start, end, block):
+            last, since = min(first + block, end), max(first - context, 0)
+            around = power(since, last + context)
+            inside = around[(first - since) // frame + 1 : (last - since) // frame - 1]
+            if (inside > around.max(initial=0) * _LOUD_SHARE).sum() * _LEVEL_S >= _LOUD_S:
+                excerpt = convert(Audio(clip[since : last + context], rate), SPEECH_RATE)
+                found_s += find_activity(excerpt).voice_s(
+                    [Span((first - since) / rate, (last - since) / rate)]
+                )
+    return found_s
 
 
 def _slice(span: Span) -> slice:

@@ -8,7 +8,6 @@ from typing import NamedTuple
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
-from scipy import fft, ndimage
 
 from packer.core.records import Event, Waveform, Word
 from packer.core.timebase import SPEECH_RATE, frame_count
@@ -80,6 +79,8 @@ def gaps_between(items: Sequence[Word | Event | Span], duration_s: float) -> lis
 
 def find_sound(clip: Waveform) -> Sound:
     """Sound is what stands out, in any band, from the noise around it, and is not far below the speech."""
+    from scipy import ndimage  # slow to import, and most of this module's users need only spans
+
     if clip.shape[0] < len(_WINDOW):
         return Sound(np.empty(0, np.int8), [])
     power = _band_power(clip)
@@ -107,6 +108,8 @@ def find_sound(clip: Waveform) -> Sound:
 
 def _speech_peak(level: NDArray[np.float32], sounding: NDArray[np.bool_]) -> NDArray[np.float32]:
     """The loudest level nearby, but little over what is usual, or a cough would drown the words around it."""
+    from scipy import ndimage
+
     peak: NDArray[np.float32] = ndimage.maximum_filter1d(level, steps(_PEAK_S))
     if sounding.any():
         usual = ndimage.median_filter(peak[sounding], min(steps(_USUAL_S), sounding.sum()))
@@ -116,12 +119,16 @@ def _speech_peak(level: NDArray[np.float32], sounding: NDArray[np.bool_]) -> NDA
 
 def _lasting(mask: NDArray[np.bool_]) -> NDArray[np.bool_]:
     """Without the runs that are as short as a click."""
+    from scipy import ndimage
+
     opened: NDArray[np.bool_] = ndimage.binary_opening(mask, np.ones(steps(_MIN_SOUND_S)))
     return opened
 
 
 def _band_power(clip: Waveform) -> NDArray[np.float32]:
     """`[steps, bands]`, from windows centred on each step."""
+    from scipy import fft
+
     samples, margin = clip.shape[0], STEP_SAMPLES // 2
     power = np.empty((frame_count(samples, STEP_SAMPLES), len(_BAND_BINS)), np.float32)
     for first in range(0, len(power), _BLOCK_STEPS):
@@ -134,6 +141,8 @@ def _band_power(clip: Waveform) -> NDArray[np.float32]:
 
 
 def _smooth(power: NDArray[np.float32], width: int) -> NDArray[np.float32]:
+    from scipy import ndimage
+
     smoothed: NDArray[np.float32] = ndimage.convolve1d(power, np.full(width, 1 / width), axis=0)
     return smoothed
 

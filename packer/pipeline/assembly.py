@@ -112,7 +112,7 @@ def clip_record(
         split=split,
         scenario=str(clip.scenario),
         subset=clip.subset,
-        language=str(clip.language),
+        language=text.language,
         voice=clip.voice,
         frames=frame_count(text.samples, spec.frame_samples),
         samples=text.samples,

@@ -28,6 +28,7 @@ from packer.instruction.scored import Wording
 from packer.models import codec
 from packer.models.pinned import pinned_models
 from packer.pipeline.assembly import assemble
+from packer.pipeline.checks import by_own_checks, keepable, too_many
 from packer.pipeline.compose import Composer
 from packer.pipeline.plan import Plan, check_no_leak, input_of, make_plan
 from packer.pipeline.runners import open_runner
@@ -45,6 +46,8 @@ from packer.release.folder import check_replaceable, replacing
 from packer.release.reader import read_document, read_manifest
 from packer.release.shards import WrittenShards, link_or_copy
 
+_LISTED_LEFT_OUT = 20
+
 
 @dataclass(frozen=True)
 class BuildResult:
@@ -59,14 +62,21 @@ class BuildResult:
 class ClipsRejected(DataError):
     """Clips were rejected, and no release was written."""
 
-    def __init__(self, rejections: list[Rejection], origins: dict[str, str], advice: str) -> None:
+    def __init__(
+        self,
+        rejections: list[Rejection],
+        origins: dict[str, str],
+        advice: str,
+        verb: str = "rejected",
+        listed: int | None = None,
+    ) -> None:
         self.rejections = sorted(rejections)
         lines = (
             f"  {r.id}{f' ({origins[r.id]})' if origins.get(r.id, r.id) != r.id else ''}: {r.reason}"
-            for r in self.rejections
+            for r in self.rejections[:listed]
         )
         count = f"{len(rejections):,} clip{' is' if len(rejections) == 1 else 's are'}"
-        super().__init__("\n".join([f"{count} rejected:", *lines, advice]))
+        super().__init__("\n".join([f"{count} {verb}:", *lines, advice]))
 
 
 def build(
@@ -100,7 +110,9 @@ class _Build:
         self.spec = codec.describe(settings.codec, settings.codebooks)
         self.stages = stages_of(settings)
         wording = Wording(settings.ranks, settings.cues)
-        self.composer = Composer(self.stages, self.spec.sample_rate, wording, settings.max_wer)
+        self.composer = Composer(
+            self.stages, self.spec.sample_rate, wording, settings.max_wer, keepable(settings.keep)
+        )
 
     def attempt(self, cache: Cache) -> BuildResult:
         settings = self.settings
@@ -130,6 +142,7 @@ class _Build:
         rejections = sorted([*plan.faults, *plan.left_out, *texts.rejections, *unselected])
         if settings.part:
             return BuildResult(settings.out, planned, rejections)
+        self._stop_at_many_left_out(plan, rejections)
         if rejections and not len(rows) and (settings.split == "all" or not len(everything.corpus)):
             raise ClipsRejected(rejections, plan.origins, "No clip is left, so no release was written.")
 
@@ -160,6 +173,11 @@ class _Build:
             advice = "No release was written; finished work is kept. Fix these, or pass --skip-bad."
             raise ClipsRejected(faults, dict(origins), advice)
 
+    def _stop_at_many_left_out(self, plan: Plan, rejections: list[Rejection]) -> None:
+        left_out = by_own_checks(rejections)
+        if not self.settings.skip_bad and (advice := too_many(left_out, len(plan.corpus))):
+            raise ClipsRejected(left_out, {}, advice, "left out", _LISTED_LEFT_OUT)
+
     def _lock(self, everything: Plan, work: Work) -> fmt.Lock:
         assert work.stack  # the codec runs on a device
         settings, wording = self.settings, self.composer.wording
@@ -187,6 +205,7 @@ class _Build:
                 language=settings.language,
                 voice=settings.voice,
                 where=settings.where,
+                keep=self.composer.keep,
             ),
         )
 

@@ -12,12 +12,18 @@ from packer.core.errors import CheckFailed, ClipError
 from packer.core.languages import language_name
 from packer.core.limits import LONG_CLIP_S
 from packer.core.records import Notes, Recognition, Sentence, Word
-from packer.core.text import comparable_words, word_error_rate
+from packer.core.text import comparable_words, joined_text, sentence_ends, spoken_part, word_error_rate
 from packer.core.timebase import to_seconds
 from packer.corpus import Clip
 from packer.instruction import measured
+from packer.instruction.checks import Speech, checked_speech
 from packer.instruction.scored import Wording
-from packer.models import asr, pitch
+from packer.models import pitch
+from packer.models.activity import Activity
+from packer.models.asr.language import spoken_language
+from packer.models.asr.markup import without_brackets
+from packer.models.sound import Span
+from packer.pipeline.checks import flags_of
 from packer.pipeline.stages import Stage
 from packer.release.format import CaptionSource, CuedSentence, SidecarSummary, WordsSource
 from packer.release.members import sidecar_opening
@@ -30,16 +36,18 @@ class Composer(Struct, frozen=True):
     sample_rate: int  # the codec's
     wording: Wording
     max_wer: float | None
+    keep: tuple[str, ...] = ()  # the checks that flag a clip instead of leaving it out
 
     def identity(self) -> object:
         """For the cache key. The stages' own keys are part of it already."""
-        return self.sample_rate, self.wording.format_id, self.wording.identity, self.max_wer
+        return self.sample_rate, self.wording.format_id, self.wording.identity, self.max_wer, self.keep
 
 
 class Composed(Struct, array_like=True):
-    """All of an example but its codes and its labels."""
+    """All of an example but its codes and its given labels."""
 
     samples: int
+    language: str
     instruction: str
     script: str
     transcript: str
@@ -57,33 +65,42 @@ def compose(
 ) -> Composed:
     """Raises ClipError to reject a clip that is broken, and CheckFailed to leave out one that is not."""
     samples, wording = results["codes"].samples, composer.wording
-    heard: Recognition | None = results.get("words")
+    heard: Recognition | None = results.get("words") or results.get("checked_words")
+    activity: Activity | None = results.get("activity")
     track: pitch.Track | None = results.get("pitch")
     duration_s = to_seconds(samples, composer.sample_rate)
     for seconds in declared_s:
         if abs(seconds - duration_s) > ROUNDED_DURATION_S:
             raise ClipError(f"the declared duration is {seconds:g} s, but the audio has {duration_s:.3f} s")
-    words = instruction.fit_to_duration(_words(notes, heard, duration_s), duration_s)
-    events = instruction.fit_to_duration(notes.events or (), duration_s)
-    uncued = instruction.fit_to_duration(notes.sentences or instruction.sentences_of(words), duration_s)
-    sentences = _with_cues(clip.id, notes, uncued, words, track, wording)
-    caption, caption_source = _caption(clip, notes, words, duration_s, track, wording)
-    script = instruction.render_script(instruction.timeline(words, sentences, events, duration_s))
+    language = clip.language or (heard and spoken_language(heard))
+    if not language:
+        raise ClipError("no language is given, and it has no speech to tell one by; pass --language")
+    speech = _speech(notes, heard, activity, duration_s, language)
+    flags = flags_of(speech.doubts, composer.keep)
+    words, events = tuple(speech.words), tuple(speech.events)
+    sentences, lines = _lines(clip.id, notes, speech, duration_s, language, track, wording)
+    caption, caption_source = _caption(language, notes, words, duration_s, track, wording)
+    script = instruction.render_script(lines)
     text = instruction.render_instruction(caption, script)
 
-    transcript = " ".join(word.text for word in words)
+    transcript = joined_text(words)
     script_wer = word_error_rate(notes.script, transcript) if notes.script else None
     if composer.max_wer is not None and script_wer is not None and script_wer > composer.max_wer:
         reason = (
             f"the word error rate against the script is {script_wer:.3f}, over --max-wer {composer.max_wer:g}"
         )
         raise CheckFailed("max-wer", reason)
-    flags = list(heard.flags if heard else ())
     if duration_s > LONG_CLIP_S:
         flags.append("too_long")
-    if notes.transcript and notes.transcript != transcript and _differ(notes.transcript, transcript):
+    given = notes.transcript if speech.source == "given" else None
+    if given and given != transcript and _differ(given, transcript):
         flags.append("transcript_differs")
     measurements = measured.measure(track, words, duration_s) if track else {}
+    if activity:
+        pauses = (Span(line.start, line.end) for line in lines if line.kind == "pause")
+        measurements["unexplained_s"] = round(activity.voice_s(pauses), 2)
+    if speech.text_wer is not None:
+        measurements["text_wer"] = speech.text_wer
     for stage in composer.stages:
         if stage.name in results:
             measurements |= stage.measurements(results[stage.name])
@@ -96,11 +113,12 @@ def compose(
     )
     return Composed(
         samples=samples,
+        language=language,
         instruction=text,
         script=script,
         transcript=transcript,
         caption_source=caption_source,
-        words_source="given" if heard is None else "transcript" if notes.transcript else "recognised",
+        words_source=speech.source,
         flags=flags,
         words=len(words),
         events=len(events),
@@ -109,39 +127,61 @@ def compose(
     )
 
 
-def _differ(one: str, other: str) -> bool:
-    return "".join(comparable_words(one)) != "".join(comparable_words(other))
+def _differ(given: str, transcript: str) -> bool:
+    """What the given text has in brackets may be spoken or not."""
+    readings = given, without_brackets(given)
+    return "".join(comparable_words(transcript)) not in ("".join(comparable_words(one)) for one in readings)
 
 
-def _words(notes: Notes, heard: Recognition | None, duration_s: float) -> Sequence[Word]:
-    if heard is None:
-        if notes.transcript and not notes.words:
-            raise ClipError("there is a transcript, but the word list is empty; leave `words` out to time it")
-        return notes.words or ()
-    return asr.time_transcript(notes.transcript, heard, duration_s) if notes.transcript else heard.words
+def _speech(
+    notes: Notes, heard: Recognition | None, activity: Activity | None, duration_s: float, language: str
+) -> Speech:
+    if activity and not notes.is_timeline:
+        return checked_speech(notes, heard, activity, duration_s, language)
+    if not notes.words and spoken_part(notes.transcript or ""):
+        raise ClipError("there is a transcript, but the word list is empty; leave `words` out to time it")
+    for word in notes.words or ():
+        if word.raw_start is not None and word.raw_end is None and word.start == word.end:
+            raise ClipError(f"the word {word.text[:40]!r} has no end; give one, or leave `events` out")
+    words = instruction.fit_to_duration(notes.words or (), duration_s)
+    return Speech("given", words, instruction.fit_to_duration(notes.events or (), duration_s))
 
 
-def _with_cues(
+def _lines(
     clip_id: str,
     notes: Notes,
-    sentences: Sequence[Sentence],
-    words: Sequence[Word],
+    speech: Speech,
+    duration_s: float,
+    language: str,
     track: pitch.Track | None,
     wording: Wording,
-) -> list[Sentence]:
-    """A given cue wins over scores, and scores over measurements."""
-    heard = measured.cues(track, words, sentences) if track else [None] * len(sentences)
-    cued = []
-    for position, sentence in enumerate(sentences):
+) -> tuple[list[Sentence], list[instruction.Line]]:
+    """The stretches that have one cue, and the lines. A given cue comes first, then scores, then `track`."""
+    words = speech.words
+    ends = None if notes.is_timeline else sentence_ends(words, language)
+    uncued = instruction.fit_to_duration(notes.sentences or instruction.sentences_of(words, ends), duration_s)
+    # An author's timeline is measured by the sentence, as it always has been. Any other, line by line.
+    heard = measured.cues(track, words, uncued) if track and notes.is_timeline else [None] * len(uncued)
+    sentences = []
+    for position, sentence in enumerate(uncued):
         cue = sentence.cue
         if not cue and sentence.scores:
             cue = wording.cue(sentence.scores, clip_id, position, notes.delivery)
-        cued.append(Sentence(sentence.start, sentence.end, cue or heard[position]))
-    return cued
+        sentences.append(Sentence(sentence.start, sentence.end, cue or heard[position]))
+    lines = instruction.timeline(words, sentences, speech.events, duration_s, ends)
+    spoken = [line for line in lines if line.words]
+    if track and not notes.is_timeline and not all(line.cue for line in spoken):
+        sentences = [sentence for sentence in sentences if sentence.cue]
+        for line, cue in zip(spoken, measured.line_cues(track, [line.words for line in spoken]), strict=True):
+            if not line.cue:
+                line.cue = cue
+                sentences.append(Sentence(line.words[0].start, max(word.end for word in line.words), cue))
+        sentences.sort(key=lambda sentence: sentence.start)
+    return sentences, lines
 
 
 def _caption(
-    clip: Clip,
+    language: str,
     notes: Notes,
     words: Sequence[Word],
     duration_s: float,
@@ -152,8 +192,8 @@ def _caption(
         return notes.caption, "given"
     if notes.scores and (scored := wording.caption(notes.scores, notes.delivery)):
         return scored, "scores"
-    language = language_name(str(clip.language))
+    name = language_name(language)
     if track:
-        return measured.caption(track, words, duration_s, language), "measured"
-    content = f"of {language} speech" if words else "in which no words were recognised"
+        return measured.caption(track, words, duration_s, name), "measured"
+    content = f"of {name} speech" if words else "in which no words were recognised"
     return f"A recording {content}, {duration_s:.1f} seconds long.", "plain"

@@ -20,6 +20,7 @@ from packer.corpus import Corpus, Input
 from packer.corpus.lists import read_exclusions, read_names
 from packer.pipeline.settings import Settings
 from packer.pipeline.stages import Stage
+from packer.pipeline.stages.activity import has_timeline
 from packer.release.format import EXCLUDED, SplitSource
 
 SPLIT_SOURCES: tuple[SplitSource, ...] = ("seeded", "given", "holdout")
@@ -85,7 +86,9 @@ def refusals(corpus: Corpus, stages: Sequence[Stage]) -> dict[int, str]:
 def make_plan(corpus: Corpus, stages: Sequence[Stage], settings: Settings) -> Plan:
     holdout = read_names(settings.holdout) if settings.holdout else frozenset[str]()
     unwanted = read_exclusions(settings.exclude) if settings.exclude else frozenset[str]()
-    if len(corpus) and not corpus.rejections and corpus["language"].null_count == len(corpus):
+    # An author's timeline is not listened to, so its language cannot be detected.
+    lacks_language = to_numpy(corpus["language"].is_null()) & has_timeline(corpus)
+    if len(corpus) and not corpus.rejections and lacks_language.all():
         raise UsageError(
             "No clip has a language. Pass --language, such as --language en, or add that column."
         )
@@ -96,9 +99,7 @@ def make_plan(corpus: Corpus, stages: Sequence[Stage], settings: Settings) -> Pl
         *corpus["id"].filter(~is_kept).to_pylist(),
         *(r.id for r in corpus.rejections if r.id in unwanted),
     }
-    refused = refusals(corpus, stages) | dict.fromkeys(
-        rows_where(corpus["language"].is_null()).tolist(), _NO_LANGUAGE
-    )
+    refused = refusals(corpus, stages) | dict.fromkeys(rows_where(lacks_language).tolist(), _NO_LANGUAGE)
     rows = np.array([row for row in refused if is_kept[row]], np.intp)
     ids = corpus["id"].take(rows).to_pylist()
     faults = [rejection for rejection in corpus.rejections if rejection.id not in unwanted]

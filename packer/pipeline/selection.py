@@ -31,6 +31,7 @@ class Selection:
     def __init__(self, condition: str, plan: Plan, stages: Sequence[Stage]) -> None:
         self._where = Where(condition)
         later = [*_COMPOSED, *(name for stage in stages for name in stage.measures)]
+        later = list(dict.fromkeys(later + ["language"] * bool(plan.corpus["language"].null_count)))
         given = [name for name in plan.corpus.columns.loaders if name.lower() not in later]
         self._available = [*later, *_PLANNED, *given]
         names = self._where.names(self._available)

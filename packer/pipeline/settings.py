@@ -36,6 +36,7 @@ class Settings(Struct, frozen=True, kw_only=True):
     exclude: Path | None = None
     limit: Positive | None = None
     skip_bad: bool = False
+    keep: tuple[str, ...] = ()
     max_wer: Share | None = None
     where: str | None = None
 
@@ -141,6 +142,8 @@ def _spelled_out(name: str, value: Any, folder: Path) -> Any:
     if not isinstance(value, str):
         return value
     value.encode()  # refuses text that is not UTF-8
+    if name == "keep":
+        return [value]
     if name == "ratios":
         return [float(share) for share in re.split(r"[,/:]", value)]
     if name == "part":

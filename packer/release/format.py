@@ -44,6 +44,10 @@ MEANINGS = {
     "too_long": f"Over {LONG_CLIP_S} s, which is too long to train on",
     "transcript_differs": "The timed words differ from the transcript that came with the input",
     "unrecognised_speech": "A stretch sounds like speech, but no words were recognised in it",
+    "missing_speech": "It has speech that its text lacks",
+    "text_mismatch": "Its transcript is not what is said",
+    "language": "It is spoken in another language than the one given",
+    "unclear_speech": "The recogniser is too unsure of its words",
     "input": "Its audio or its record is broken",
     "exclude": "Excluded on review",
     "max-wer": "Its words differ too much from its script",
@@ -210,6 +214,7 @@ class LockedSettings(Struct, frozen=True, kw_only=True):
     language: str | None
     voice: str | None
     where: str | None = None
+    keep: tuple[str, ...] = ()
 
 
 class Lock(Struct, frozen=True, kw_only=True):

@@ -81,7 +81,7 @@ def _items(printed: str, at: int, unspoken: Iterator[Word]) -> list[TimedText | 
             items.append((word.text, word.start, word.end))
         else:
             raise ClipError(f"the script has {printed[at : at + 40]!r} where the sidecar has other words")
-        at = end + 1
+        at = end + printed.startswith(" ", end)
     return items
 
 

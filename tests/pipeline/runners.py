@@ -1,5 +1,6 @@
 """Runners that show what a run asks of them."""
 
+from packer.models.asr.listener import shared_listener
 from packer.pipeline import unit
 from packer.pipeline.runners.runner import Worker, describe_kernels, describe_worker
 
@@ -30,3 +31,4 @@ class InProcess(NoModels):
 
     def close(self):
         unit._model.cache_clear()  # a patched model must not outlive its test
+        shared_listener.cache_clear()

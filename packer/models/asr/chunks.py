@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from packer.core.records import Event, Samples, Waveform, Word
+from packer.core.records import Samples, Waveform, Word
 from packer.core.timebase import SPEECH_RATE, to_samples
 from packer.models.sound import STEP_S, Sound, Span, gaps_between, parts_within, steps
 
@@ -25,6 +25,10 @@ class HeardWord(Word, frozen=True, gc=False):
     """A word as a model gives it for a chunk, if the model says how sure it is."""
 
     confidence: float = 1.0  # the probability of its least likely piece
+
+
+def confidence_of(word: Word) -> float:
+    return word.confidence if isinstance(word, HeardWord) else 1.0
 
 
 class Chunk(NamedTuple):
@@ -64,7 +68,7 @@ def split(whole: Span, sound: Sound, chunk_s: float) -> Iterator[Span]:
         pending += [Span(cut, end), Span(start, cut)]
 
 
-def wordless_sound(words: Sequence[Word | Event], sound: Sound, duration_s: float) -> list[Span]:
+def wordless_sound(words: Sequence[Word], sound: Sound, duration_s: float) -> list[Span]:
     """The stretches outside the words which hold enough of a voice to be speech that was missed."""
     missed = []
     for gap in gaps_between(sorted(words, key=lambda word: word.start), duration_s):

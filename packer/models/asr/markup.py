@@ -7,6 +7,10 @@ from typing import NamedTuple
 from packer.core.text import ANGLE_TAG, Token, tokens
 from packer.models.asr.spelling import folded
 
+# Plain words for the bursts that no tag names.
+FILLER = "A filler sound."
+VOCAL_SOUND = "A vocal sound without words."
+
 # Round brackets inside a word, as in "book(s)", open no aside.
 _BRACKETED = re.compile(rf"(\[[^\[\]]*\]|(?<![A-Za-z])\([^()]*\)|（[^（）]*）|{ANGLE_TAG})([^\w\s(\[<（]*)")
 _PUNCTUATION = {"COMMA": ",", "PERIOD": ".", "FULLSTOP": ".", "QUESTIONMARK": "?", "EXCLAMATIONPOINT": "!"}
@@ -15,7 +19,8 @@ _UNPRINTABLE = str.maketrans("", "", "()[]")  # the instruction's grammar keeps 
 
 _VOCAL = re.compile(
     r"(?<![^\W_])(?:laugh|chuckl|giggl|sigh(?!t)|cough|breath|inhal|exhal|gasp|groan|grunt|moan|yawn|sniff|sneez"
-    r"|sob(?!r|e)|cries|crying|scream|throat|hiccup|vocnoise|lach|seufz|hust|räusper|rires|soupir|risa|笑)",
+    r"|sob(?!r|e)|cries|crying|scream|throat"
+    r"|vocal sound|filler sound|hiccup|vocnoise|lach|seufz|hust|räusper|rires|soupir|risa|笑)",
     re.I,
 )
 # Tags for what is no sound of a voice, for speech that nobody wrote down, for speakers, and for formatting.
@@ -72,6 +77,11 @@ def tag_of(word: str) -> str | None:
     inside = found[1][1:-1].strip() if found else ""
     is_other = word[0] != "(" and inside[:1].isalpha() and _NOT_A_BURST.search(inside)
     return inside if is_other or _VOCAL.search(inside) else None
+
+
+def as_tag(burst: str) -> str:
+    """A burst as a timed word that `tag_of` knows for one."""
+    return f"[{without_brackets(burst) if _VOCAL.search(burst) else VOCAL_SOUND}]"
 
 
 def names_a_burst(tag: str) -> bool:

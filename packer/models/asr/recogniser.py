@@ -2,13 +2,12 @@
 
 import unicodedata
 from collections.abc import Callable, Sequence
-from statistics import fmean
 
 from packer.core.hardware import Placement
 from packer.core.records import Recognition, Waveform, Word
 from packer.core.timebase import SPEECH_RATE, to_seconds
 from packer.models.activity import Activity, find_activity
-from packer.models.asr.chunks import CHUNK_S, Chunk, HeardWord, split, wordless_sound
+from packer.models.asr.chunks import CHUNK_S, Chunk, confidence_of, split, wordless_sound
 from packer.models.asr.markup import is_laughter
 from packer.models.asr.timing import refine
 from packer.models.sound import Span, parts_within
@@ -64,13 +63,14 @@ class _Hearing:
         words = sorted(self._words, key=lambda word: word.start)
         while len(words) > 1 and self._completes_the_sentence(words[-1]):
             words.pop()
-        confidence = round(fmean(map(_confidence, words)), 3) if words else 1.0
-        return Recognition(refine(words, self._activity.voices, self._duration_s), confidence=confidence)
+        return Recognition(
+            refine(words, self._activity.phrases, self._duration_s), tuple(map(confidence_of, words))
+        )
 
     def _has_sound(self, word: Word) -> bool:
         """A scream or a song may not pass for a voice, so any sound will do if the model is sure."""
         near = Span(max(word.start - _REACH_S, 0), word.end + _REACH_S)
-        sounds = self._activity.voices if _confidence(word) < _UNSURE else self._activity.sound.bursts
+        sounds = self._activity.voices if confidence_of(word) < _UNSURE else self._activity.sound.bursts
         return bool(parts_within(sounds, near) or self._activity.speech_s(near))
 
     def _completes_the_sentence(self, last: Word) -> bool:
@@ -79,12 +79,8 @@ class _Hearing:
             return False
         voice_end = self._activity.voices[-1].end
         is_cut_off = self._duration_s - voice_end < _CUT_OFF_S
-        is_guess = _confidence(last) < (_UNSURE if last.text[-1].isalnum() else _GUESSED)
+        is_guess = confidence_of(last) < (_UNSURE if last.text[-1].isalnum() else _GUESSED)
         return is_guess and voice_end - last.start < (_REACH_S if is_cut_off else _LAST_WORD_S)
-
-
-def _confidence(word: Word) -> float:
-    return word.confidence if isinstance(word, HeardWord) else 1.0
 
 
 def _alphabets(words: Sequence[Word]) -> set[str]:

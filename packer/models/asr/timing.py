@@ -11,7 +11,6 @@ from itertools import pairwise
 
 import numpy as np
 from msgspec.structs import replace
-from scipy.linalg import solve_banded
 
 from packer.core.errors import ClipError
 from packer.core.records import Word
@@ -114,6 +113,8 @@ def _runs_on(word: Word, bursts: Sequence[Span]) -> bool:
 
 def _fit(phrase: Sequence[Word], span: Span) -> list[float]:
     """The edges of a phrase's words: least squares between the emitted times and an even speaking rate."""
+    from scipy.linalg import solve_banded  # slow to import
+
     if len(phrase) == 1:
         return [span.start, span.end]
     letters = np.array([spoken_length(word.text) or 1 for word in phrase])

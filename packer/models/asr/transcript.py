@@ -1,176 +1,220 @@
 """Timing the user's own words by pairing them with those that the recogniser heard."""
 
+import re
 from collections.abc import Iterator, Sequence
 from itertools import accumulate, groupby, pairwise
 from typing import NamedTuple
 
 from msgspec.structs import replace
-from rapidfuzz.distance import Levenshtein
 
-from packer.core.errors import ClipError
-from packer.core.records import Recognition, Word
-from packer.core.text import comparable_words, word_errors
-from packer.models.asr.timing import in_order, spoken_length
-
-# Words on either side that may go together: a compound with its parts, a number with its spelling.
-_GROUPS = ((1, 1), *((1, count) for count in range(2, 7)), *((count, 1) for count in range(2, 7)))
-_SKIP_COST = 0.7  # a letter without a counterpart, against 1 for a wrong one
-_NUMBER_COST = 0.5  # a letter of difference in length, which is all that can be compared with digits
-_MAX_CELLS = 5000  # two longer stretches without a word in common are not the same text
-
-
-class Pair(NamedTuple):
-    given: range
-    heard: range
-
-
-def pair(given: Sequence[str], heard: Sequence[str]) -> Iterator[Pair]:
-    """Pairs of folded words, in order. Equal words anchor the two lists; the rest is compared by letter."""
-    given_from = heard_from = 0
-    for given_at, heard_at in [*_anchors(given, heard).items(), (len(given), len(heard))]:
-        yield from _by_letters(given, heard, Pair(range(given_from, given_at), range(heard_from, heard_at)))
-        given_from, heard_from = given_at + 1, heard_at + 1
-        if given_at < len(given):
-            yield Pair(range(given_at, given_from), range(heard_at, heard_from))
-
-
-def _anchors(given: Sequence[str], heard: Sequence[str]) -> dict[int, int]:
-    blocks = Levenshtein.editops(given, heard).as_matching_blocks()
-    anchors = {block.a + step: block.b + step for block in blocks for step in range(block.size)}
-    # Where the transcript skips a passage, a "the" beside the gap matches any "the" in the passage at the
-    # same cost. Draw such words back to their neighbours.
-    for step in (1, -1):
-        for index in list(anchors)[::step]:
-            beside = anchors.get(index - step)
-            if beside is not None and heard[beside + step] == given[index]:
-                anchors[index] = beside + step
-    return anchors
-
-
-def _by_letters(given: Sequence[str], heard: Sequence[str], region: Pair) -> list[Pair]:
-    """The cheapest pairing of a region, by dynamic programming over words."""
-    if not 0 < len(region.given) * len(region.heard) <= _MAX_CELLS:
-        return []
-    origin = region.given.start, region.heard.start
-    best = {origin: (0.0, origin)}  # the cost of reaching a cell, and the cell before it
-    for row in range(region.given.start, region.given.stop + 1):
-        for column in range(region.heard.start, region.heard.stop + 1):
-            if (row, column) != origin:
-                cells = ((row - ours, column - theirs) for ours, theirs in (*_GROUPS, (1, 0), (0, 1)))
-                best[row, column] = min(
-                    (best[cell][0] + _cost(given[cell[0] : row], heard[cell[1] : column]), cell)
-                    for cell in cells
-                    if cell in best
-                )
-    pairs = []
-    cell = region.given.stop, region.heard.stop
-    while cell != origin:
-        before = best[cell][1]
-        pairs.append(Pair(range(before[0], cell[0]), range(before[1], cell[1])))
-        cell = before
-    return [found for found in reversed(pairs) if found.given and found.heard]
-
-
-def _cost(given: Sequence[str], heard: Sequence[str]) -> float:
-    ours, theirs = "".join(given), "".join(heard)
-    if not ours or not theirs:
-        return _SKIP_COST * spoken_length(ours + theirs)
-    return letter_errors(ours, theirs)
-
-
-def letter_errors(given: str, heard: str) -> float:
-    if any(map(str.isdigit, given)) != any(map(str.isdigit, heard)):
-        return _NUMBER_COST * abs(spoken_length(given) - spoken_length(heard))
-    return Levenshtein.distance(given, heard)
-
+from packer.core.records import Word
+from packer.core.text import UNSPACED, Token, joined_text, tokens
+from packer.models.asr import markup
+from packer.models.asr.pairing import Pair, pair
+from packer.models.asr.spelling import Spelling, spelling
+from packer.models.asr.timing import in_order
+from packer.models.sound import Span, parts_within
 
 # Letters, because a compound or a name is a whole word error but few wrong letters. Unrelated text has 70 %.
 _MAX_LETTER_ERROR_RATE = 0.4
 _FORGIVEN_LETTERS = 4  # so that a clip of one word can be misheard
 _LETTER_S = 0.08  # unhurried speech
-_SILENT_TOKEN_S = 0.02  # for a dash or a stage direction
+_SLOWEST = 2.5  # times as long as that
+_SILENT_TOKEN_S = 0.02  # for a dash
 _LENT_SHARE = 0.4  # of its own time, a word gives at most this much to a neighbour that was not heard
+_UNSAID_LETTERS = 10  # more than this in a row, neither heard nor with any sound, were not said
+_ANGLES = re.compile("[<>]")
 
 
-def time_transcript(transcript: str, heard: Recognition, duration_s: float) -> tuple[Word, ...]:
-    """Every whitespace-separated token, as spelled, with its times. Raises ClipError if it was not said."""
-    check_agreement(transcript, heard.words)
-    return time_tokens(transcript.split(), heard.words, duration_s)
+class Tag(NamedTuple):
+    text: str
+    position: int  # of the word that follows it
 
 
-def check_agreement(transcript: str, heard: Sequence[Word]) -> None:
-    """Raises ClipError, with the numbers, if the transcript is not of this speech."""
-    heard_text = " ".join(word.text for word in heard)
-    ours, theirs = comparable_words(transcript), comparable_words(heard_text)
-    if ours and not theirs:
-        raise ClipError(f"the transcript has {len(ours)} words, but none were recognised in the audio")
-    lengths = spoken_length("".join(ours)), spoken_length("".join(theirs))
-    errors: float = sum(lengths)
-    for given, found in pair(ours, theirs):
-        one, other = "".join(ours[given.start : given.stop]), "".join(theirs[found.start : found.stop])
-        errors += letter_errors(one, other) - spoken_length(one + other)
-    if errors > max(_FORGIVEN_LETTERS, _MAX_LETTER_ERROR_RATE * max(lengths)):
-        differing, share = word_errors(transcript, heard_text)[0], min(errors / max(lengths), 1)
-        raise ClipError(
-            f"the transcript does not match the audio: it has {len(ours)} words, {len(theirs)} were heard, "
-            f"and {differing} differ ({share:.0%} of the letters; the limit is "
-            f"{_MAX_LETTER_ERROR_RATE:.0%}). What was heard begins {heard_text[:80]!r}. "
+class Agreement(NamedTuple):
+    """How a text compares with what was heard. Numbers and short forms equal their spoken words."""
+
+    word_error_rate: float
+    mismatch: str | None  # why the text is not of this speech
+
+
+class TimedText(NamedTuple):
+    words: tuple[Word, ...]
+    tags: Sequence[Tag] = ()  # those that may name a burst
+    lacking: Sequence[Sequence[Word]] = ()  # runs of words that were heard, but are not in the text
+    unsaid: Sequence[Sequence[Word]] = ()  # runs of its words for which the audio has no place
+
+
+def usual_s(word: str, language: str | None) -> float:
+    """How long a word takes in unhurried speech."""
+    letters = spelling(word, language).letters + 2 * len(UNSPACED.findall(word))  # such a sign is a syllable
+    return letters * _LETTER_S or _SILENT_TOKEN_S
+
+
+def longest_s(words: Sequence[Word | Token], language: str | None) -> float:
+    """How long the words take when they are drawn out."""
+    return _SLOWEST * (sum(usual_s(word.text, language) for word in words) + _LETTER_S)
+
+
+def spellings(words: Sequence[Word | Token], language: str | None) -> list[Spelling]:
+    return [spelling(word.text, language) for word in words]
+
+
+def by_character(words: Sequence[Word], language: str | None) -> list[Word]:
+    """Words of a script without spaces, divided as `tokens` divides a text."""
+    divided: list[Word] = []
+    for word in words:
+        first, *others = tokens(word.text)
+        parts = [first._replace(joined=word.joined), *others]
+        divided += _share(parts, Span(word.start, word.end), language) if others else [word]
+    return divided
+
+
+def agreement(text: Sequence[Word], heard: Sequence[Word], language: str | None) -> Agreement:
+    heard = by_character(heard, language)
+    ours = [word for word in spellings(by_character(text, language), language) if word.key]
+    theirs = spellings(heard, language)
+    letters = max(sum(min(map(len, word.forms)) for word in ours), sum(word.letters for word in theirs), 1)
+    unpaired_ours = dict(enumerate(ours))
+    unpaired_theirs = {
+        index: word
+        for index, word in enumerate(theirs)
+        if word.key and not markup.is_filler(word.key, language) and not markup.is_laughter(word.key)
+    }
+    wrong_words = wrong_letters = 0
+    for given, found, errors in pair(ours, theirs):
+        wrong_words += max(len(given), len(found)) if errors else 0
+        wrong_letters += errors
+        for indices, left in ((given, unpaired_ours), (found, unpaired_theirs)):
+            for index in indices:
+                left.pop(index, None)
+    wrong_words += len(unpaired_ours) + len(unpaired_theirs)
+    wrong_letters += sum(word.letters for word in (*unpaired_ours.values(), *unpaired_theirs.values()))
+    mismatch = None
+    if ours and not heard:
+        mismatch = f"the transcript has {len(ours)} words, but none were recognised in the audio"
+    elif wrong_letters > max(_FORGIVEN_LETTERS, _MAX_LETTER_ERROR_RATE * letters):
+        mismatch = (
+            f"the transcript does not match the audio: it has {len(ours)} words, {len(heard)} were heard, "
+            f"and {min(wrong_letters / letters, 1):.0%} of the letters differ (the limit is "
+            f"{_MAX_LETTER_ERROR_RATE:.0%}). What was heard begins {joined_text(heard)[:80]!r}. "
             "Correct the transcript, or remove it to use the recognised words"
         )
+    return Agreement(round(wrong_words / max(len(ours), 1), 4), mismatch)
 
 
-def time_tokens(tokens: Sequence[str], heard: Sequence[Word], duration_s: float) -> tuple[Word, ...]:
+def time_transcript(
+    transcript: str, heard: Sequence[Word], voices: Sequence[Span], duration_s: float, language: str | None
+) -> TimedText:
+    """Its spoken words, as they are spelled, with their times."""
+    heard = by_character(heard, language)
+    spoken, tags = _spoken(list(markup.parts(transcript)), heard, language)
+    return time_tokens(spoken, heard, voices, duration_s, language)._replace(tags=tags)
+
+
+def time_tokens(
+    spoken: Sequence[Token],
+    heard: Sequence[Word],
+    voices: Sequence[Span],
+    duration_s: float,
+    language: str | None,
+) -> TimedText:
     """Tokens take the times of the words that they pair with, and the others are fitted in between."""
-    keys = [_folded(token) for token in tokens]
-    spoken = [index for index, key in enumerate(keys) if key]
-    timed: dict[int, Word] = {}
-    for given, found in pair([keys[index] for index in spoken], [_folded(word.text) for word in heard]):
-        first, last = heard[found[0]], heard[found[-1]]
-        indices = range(spoken[given[0]], spoken[given[-1]] + 1)
-        if len(indices) == 1:
-            words = [Word(tokens[indices[0]], first.start, last.end, first.raw_start, last.raw_end)]
+    pairs = list(pair(spellings(spoken, language), spellings(heard, language)))
+    timed = dict(_paired_words(spoken, heard, pairs, language))
+
+    unsaid = []
+    for run in [list(run) for known, run in groupby(range(len(spoken)), timed.__contains__) if not known]:
+        unheard = spoken[run[0] : run[-1] + 1]
+        before, after = timed.get(run[0] - 1), timed.get(run[-1] + 1)
+        gap = Span(before.end if before else 0.0, after.start if after else duration_s)
+        needed_s = sum(usual_s(token.text, language) for token in unheard)
+        sounds = parts_within(voices, gap)
+        sound_s = sum(sound.seconds for sound in sounds)
+        is_spoken = needed_s > len(run) * _SILENT_TOKEN_S
+        if is_spoken and needed_s / _SLOWEST <= sound_s <= longest_s(unheard, language):
+            span = Span(sounds[0].start, sounds[-1].end)  # they are the sound that the recogniser passed over
         else:
-            words = list(_share(tokens[indices.start : indices.stop], first.start, last.end))
-        timed.update(zip(indices, words, strict=True))
-    unheard = [list(run) for known, run in groupby(range(len(tokens)), timed.__contains__) if not known]
-    for run in unheard:
-        span = _make_room(tokens[run[0] : run[-1] + 1], timed, run[0] - 1, run[-1] + 1, duration_s)
-        timed.update(zip(run, _share(tokens[run[0] : run[-1] + 1], *span), strict=True))
+            span = _make_room(needed_s, is_spoken, gap, timed, run)
+            if sound_s < needed_s / _SLOWEST and needed_s > _UNSAID_LETTERS * _LETTER_S:
+                unsaid.append(run)
+        timed.update(zip(run, _share(unheard, span, language), strict=True))
     # A millisecond is enough: a passage that nobody read must not push the words after it aside.
-    return in_order([timed[index] for index in range(len(tokens))], duration_s, shortest_ms=1)
+    words = in_order([timed[index] for index in range(len(spoken))], duration_s, shortest_ms=1)
+    return TimedText(words, (), unpaired(heard, pairs), [words[run[0] : run[-1] + 1] for run in unsaid])
 
 
-def _make_room(
-    tokens: Sequence[str], timed: dict[int, Word], before: int, after: int, duration_s: float
-) -> tuple[float, float]:
-    """The span for tokens that were not heard. If the gap is too short, the words beside it are shortened."""
+def unpaired(heard: Sequence[Word], pairs: Sequence[Pair]) -> list[Sequence[Word]]:
+    starts, stops = (
+        [0, *(found.heard.stop for found in pairs)],
+        [*(found.heard.start for found in pairs), len(heard)],
+    )
+    return [heard[start:stop] for start, stop in zip(starts, stops, strict=True) if start < stop]
+
+
+def _spoken(
+    parts: Sequence[markup.Part], heard: Sequence[Word], language: str | None
+) -> tuple[list[Token], list[Tag]]:
+    """What stands in brackets is spoken if any of it was heard. Otherwise it is a tag."""
+    owners = [number for number, part in enumerate(parts) for _ in part.tokens]
+    optional = {index for index, number in enumerate(owners) if parts[number].bracketed is not None}
+    said: set[int] = set()
+    if optional:
+        # Without their angle brackets, which would be read as "less than" and "greater than".
+        texts = [token.text for part in parts for token in part.tokens]
+        texts = [_ANGLES.sub("", text) if index in optional else text for index, text in enumerate(texts)]
+        given = [spelling(text, language) for text in texts]
+        for found in pair(given, spellings(heard, language), optional):
+            said.update(owners[index] for index in found.given)
+    spoken: list[Token] = []
+    tags = []
+    for number, part in enumerate(parts):
+        if part.bracketed is None or number in said:
+            first = part.tokens[:1]
+            if first and number - 1 not in said and part.bracketed is None and number:
+                # It follows a tag, so only its script can say whether a space belongs before it.
+                first = [first[0]._replace(joined=first[0].joined and bool(UNSPACED.match(first[0].text)))]
+            spoken += [*first, *part.tokens[1:]]
+            continue
+        if spoken and spoken[-1].text[-1].isalnum():
+            spoken[-1] = spoken[-1]._replace(text=spoken[-1].text + markup.without_brackets(part.after))
+        if markup.names_a_burst(part.bracketed):
+            tags.append(Tag(part.bracketed, len(spoken)))
+    return spoken, tags
+
+
+def _paired_words(
+    spoken: Sequence[Token], heard: Sequence[Word], pairs: Sequence[Pair], language: str | None
+) -> Iterator[tuple[int, Word]]:
+    for given, found, _ in pairs:
+        first, last = heard[found[0]], heard[found[-1]]
+        words = list(_share(spoken[given.start : given.stop], Span(first.start, last.end), language))
+        if len(words) == 1:
+            words = [replace(words[0], raw_start=first.raw_start, raw_end=last.raw_end)]
+        yield from zip(given, words, strict=True)
+
+
+def _make_room(needed_s: float, is_spoken: bool, gap: Span, timed: dict[int, Word], run: list[int]) -> Span:
+    """The span for words that were not heard. If the gap is too short, the words beside it are shortened."""
+    before, after = run[0] - 1, run[-1] + 1
     previous, following = timed.get(before), timed.get(after)
-    start, end = previous.end if previous else 0.0, following.start if following else duration_s
-    needed = sum(map(_usual_s, tokens))
-    if end - start >= needed:  # the rest of the gap stays a pause, on the side where punctuation is
-        leads = not previous or (not previous.text[-1].isalnum() and _folded(tokens[0]))
-        return (end - needed, end) if following and leads else (start, start + needed)
+    start, end = gap
+    if gap.seconds >= needed_s:  # the rest of the gap stays a pause, on the side where punctuation is
+        leads = not previous or (not previous.text[-1].isalnum() and is_spoken)
+        return Span(end - needed_s, end) if following and leads else Span(start, start + needed_s)
     lenders_s = sum(word.end - word.start for word in (previous, following) if word)
-    share = min(_LENT_SHARE, (needed - (end - start)) / (lenders_s + needed))
+    share = min(_LENT_SHARE, (needed_s - gap.seconds) / (lenders_s + needed_s))
     if previous:
         start -= share * (previous.end - previous.start)
         timed[before] = replace(previous, end=start)
     if following:
         end += share * (following.end - following.start)
         timed[after] = replace(following, start=end)
-    return start, end
+    return Span(start, end)
 
 
-def _share(tokens: Sequence[str], start: float, end: float) -> Iterator[Word]:
-    edges = list(accumulate(map(_usual_s, tokens), initial=0.0))
-    scale = (end - start) / edges[-1]
-    for token, (begins, ends) in zip(tokens, pairwise(edges), strict=True):
-        yield Word(token, start + begins * scale, start + ends * scale)
-
-
-def _usual_s(token: str) -> float:
-    return spoken_length(_folded(token)) * _LETTER_S or _SILENT_TOKEN_S
-
-
-def _folded(text: str) -> str:
-    return "".join(comparable_words(text))
+def _share(run: Sequence[Token], span: Span, language: str | None) -> Iterator[Word]:
+    edges = list(accumulate((usual_s(token.text, language) for token in run), initial=0.0))
+    scale = span.seconds / edges[-1]
+    for token, (start, end) in zip(run, pairwise(edges), strict=True):
+        yield Word(token.text, span.start + start * scale, span.start + end * scale, joined=token.joined)

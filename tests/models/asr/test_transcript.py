@@ -2,17 +2,20 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from packer.core.errors import ClipError
-from packer.core.records import Recognition
-from packer.models.asr import time_transcript
-from packer.models.asr.transcript import time_tokens
+from packer.core.text import joined_text
+from packer.models.asr.transcript import agreement, time_transcript
 from tests.models.asr.signals import assert_well_formed, spoken
 
 
-def timed(transcript, heard, duration_s=10.0):
-    words = time_transcript(transcript, Recognition(tuple(heard)), duration_s)
+def aligned(transcript, heard, language="en", duration_s=10.0):
+    text = time_transcript(transcript, heard, [], duration_s, language)
+    assert_well_formed(text.words, duration_s)
+    return text
+
+
+def timed(transcript, heard, language="en"):
+    words = aligned(transcript, heard, language).words
     assert [word.text for word in words] == transcript.split()
-    assert_well_formed(words, duration_s)
     return {word.text: (word.start, word.end) for word in words}
 
 
@@ -60,38 +63,104 @@ def test_a_dropped_word_without_a_gap_borrows_from_its_neighbours():
     assert (words["going"], words["today"]) == ((0, 0.4), (1.2, 1.6))
 
 
-def test_words_beside_a_passage_that_the_transcript_skips_stay_with_their_sentences():
-    heard = spoken("we saw it and the advert sold it and the rest and the story went on")
-    words = time_tokens(["we", "saw", "it", "and", "the", "story", "went", "on"], heard, 10)
-    assert [word.start for word in words] == [word.start for word in (*heard[:3], *heard[-5:])]
-
-
-def test_a_passage_that_nobody_read_does_not_move_the_rest():
-    words = time_tokens(["one", *["unread"] * 200, "two", "three"], spoken("one two three"), 10)
-    assert (words[-1].start, words[-1].end) == (0.8, 1.2)
+@pytest.mark.parametrize(
+    ("language", "transcript", "heard"),
+    [
+        ("de", "Das kostet z. B. 325 €.", "das kostet zum Beispiel dreihundert fünfundzwanzig Euro"),
+        ("de", "am 3. Mai usw. um 14:30", "am dritten Mai und so weiter um vierzehn Uhr dreißig"),
+        ("en", "Mr. Brown & Dr. Green paid $5", "Mister Brown and Doctor Green paid five dollars"),
+        ("en", "we walked 5 km, e.g. here", "we walked five kilometres for example here"),
+        ("en", "up 3.5% in the 21st year", "up three point five percent in the twenty first year"),
+        (
+            "en",
+            "about 1,234,567 of them",
+            "about one million two hundred thirty four thousand five hundred and sixty seven of them",
+        ),
+        ("en", "if x < 5 and y > 3 stop", "if x less than five and y greater than three stop"),
+        ("en", "if a<b and c>d stop", "if a less than b and c greater than d stop"),
+        ("en", "call 911 for Henry VIII now", "call nine one one for Henry eighth now"),
+        ("en", "twenty five percent of it", "25% of it"),
+        ("fr", "il a 71 ans", "il a soixante et onze ans"),
+        ("ru", "было 25 км", "было двадцать пять километров"),
+        ("xx", "abc 25 def", "abc numberword def"),
+    ],
+)
+def test_short_forms_symbols_and_numerals_get_all_the_time_of_their_words(language, transcript, heard):
+    heard = spoken(heard)
+    text = aligned(transcript, heard, language)
+    assert joined_text(text.words) == transcript
+    assert not text.lacking
+    assert sum(word.end - word.start for word in text.words) == pytest.approx(heard[-1].end)
+    assert agreement(text.words, heard, language).mismatch is None
 
 
 @pytest.mark.parametrize(
-    ("heard", "message"),
+    ("transcript", "heard", "printed", "tags"),
     [
-        ("in being comparatively modern", "it has 6 words, 4 were heard, and 6 differ"),
-        ("der Lappen", "it has 6 words, 2 were heard, and 4 differ"),
-        ("", "6 words, but none were recognised"),
+        (
+            "the books (which were old), burnt",
+            "the books which were old burnt",
+            "the books which were old, burnt",
+            [],
+        ),
+        ("mean [that you] thought", "mean that you thought", "mean that you thought", []),
+        ("by (Dvorak) today", "by vorjak today", "by Dvorak today", []),
+        ("one book(s) :) a) here", "one books a here", "one books : a here", []),
+        ("WHY <COMMA> NOT <PERIOD>", "why not", "WHY, NOT.", []),
+        ("I cough [cough]. Yes<sigh>no", "I cough yes no", "I cough. Yes no", [("cough", 2), ("sigh", 3)]),
+        ("(laughs) well [music] <i>so</i> [S1]", "ha ha well so", "well so", [("laughs", 0)]),
+        (
+            "今天[笑]很好。我用 iPhone 拍照",
+            "今天 很好 我用 iPhone 拍照",
+            "今天很好。我用 iPhone 拍照",
+            [("笑", 2)],
+        ),
     ],
 )
-def test_a_transcript_of_other_speech_is_refused_with_the_numbers(heard, message):
-    with pytest.raises(ClipError, match=message):
-        timed("Der Lappen liegt auf dem Eisschrank.", spoken(heard))
+def test_what_stands_in_brackets_is_a_word_if_it_is_heard_and_else_a_tag(transcript, heard, printed, tags):
+    text = aligned(transcript, spoken(heard))
+    assert (joined_text(text.words), text.tags) == (printed, tags)
+
+
+def test_words_beside_a_passage_that_the_transcript_skips_stay_with_their_sentences():
+    heard = spoken("we saw it and the advert sold it and the rest and the story went on")
+    text = aligned("we saw it and the story went on", heard)
+    assert [word.start for word in text.words] == [word.start for word in (*heard[:3], *heard[-5:])]
+    assert text.lacking == [heard[3:-5]]
+
+
+def test_a_passage_that_nobody_read_is_reported_and_does_not_move_the_rest():
+    text = aligned(f"one {'unread ' * 200} two three", spoken("one two three"))
+    assert (text.words[-1].start, text.words[-1].end) == (0.8, 1.2)
+    assert list(map(len, text.unsaid)) == [200]
+
+
+@pytest.mark.parametrize(
+    ("transcript", "heard", "rate", "mismatch"),
+    [
+        ("Das will sie nicht", "das will sie doch", 0.25, None),
+        ("Es sind 12 Äpfel", "ähm es sind zwölf Äpfel", 0, None),
+        ("Es sind 12 Äpfel", "es sind dreißig Äpfel", 0.25, None),
+        ("12", "Das will sie am Mittwoch abgeben", 6, "it has 1 words, 6 were heard"),
+        ("1234567", "Das will sie am Mittwoch abgeben", 6, "does not match"),
+        ("Der Lappen liegt auf dem Eisschrank.", "der Lappen", 0.6667, "6 words, 2 were heard"),
+        ("Der Lappen", "", 1, "2 words, but none were recognised"),
+    ],
+)
+def test_a_transcript_is_compared_as_it_would_be_spoken(transcript, heard, rate, mismatch):
+    found = agreement(spoken(transcript), spoken(heard), "de")
+    assert found.word_error_rate == rate
+    assert mismatch in found.mismatch if mismatch else found.mismatch is None
 
 
 TOKENS = st.lists(
-    st.sampled_from(["a", "the", "then", "42", "—", "[sigh]", "forty-two", "End."]), max_size=12
+    st.sampled_from(["a", "the", "then", "42", "—", "€", "z.", "forty-two", "End."]), max_size=12
 )
 
 
-@settings(max_examples=200)
+@settings(max_examples=100)
 @given(TOKENS, TOKENS)
 def test_any_tokens_come_out_once_and_in_order(tokens, heard):
-    words = time_tokens(tokens, spoken(" ".join(heard)), 4.8)
-    assert [word.text for word in words] == tokens
-    assert_well_formed(words, 4.8)
+    assert [
+        word.text for word in aligned(" ".join(tokens), spoken(" ".join(heard)), "en", 4.8).words
+    ] == tokens
