@@ -1,5 +1,8 @@
 """`packer rank`, `contrast` and `contours`."""
 
+import gc
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -54,6 +57,17 @@ def rank(
     print(printable(f"Saved {out}. Pass it to `packer build` or `packer mine` as --ranks."))
 
 
+@contextmanager
+def _quick_imports() -> Iterator[None]:
+    """Large libraries make many objects that never become garbage. This keeps the collector off them."""
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()
+        gc.enable()
+
+
 def print_ties(shares: dict[str, float]) -> None:
     from packer.scores.ranks import MOSTLY_TIES
 
@@ -86,9 +100,10 @@ def contrast(
 
     Takes need the columns emotion, intensity (moderate, intense), delivery (free, contained) and scores.
     """
-    from packer.curate.contrast import CONFIDENCE, THIN
-    from packer.curate.contrast import contrast as compare
-    from packer.pipeline.settings import load_settings
+    with _quick_imports():
+        from packer.curate.contrast import CONFIDENCE, THIN
+        from packer.curate.contrast import contrast as compare
+        from packer.pipeline.settings import load_settings
 
     settings = load_settings(config, audio=audio, voice=voice)
     found = compare(input_of(source, settings, annotations), out, band or ())
@@ -175,8 +190,9 @@ def contours(
     config: ConfigOption = None,
 ) -> None:
     """Group clips by the shape of their pitch, and relate the shapes to listeners' labels."""
-    from packer.curate.contours.study import find_contours
-    from packer.pipeline.settings import load_settings
+    with _quick_imports():
+        from packer.curate.contours.study import find_contours
+        from packer.pipeline.settings import load_settings
 
     settings = load_settings(config, audio=audio, cache=cache)
     audio, cache = input_of(source, settings).audio, settings.cache
