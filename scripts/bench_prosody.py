@@ -15,6 +15,7 @@ from packer import audio
 from packer.core.output import write_csv
 from packer.core.records import Samples, Word
 from packer.core.timebase import SPEECH_RATE
+from packer.corpus import Input
 from packer.corpus.listing import is_recording, walk
 from packer.curate.contours.study import find_contours
 from packer.instruction import measured, sentences_of
@@ -55,11 +56,11 @@ def time_contours(speech: Samples, folder: Path) -> None:
     write_csv(
         clips, ["id", "audio", "offset", "duration"], ([n, "speech.flac", s, 1] for n, s in enumerate(starts))
     )
-    find_contours(clips, folder / "out", cache=folder / "cache")
+    find_contours(Input(clips), folder / "out", cache=folder / "cache")
     rows = ([n, n % 100, label] for n in range(TRIALS) for label in random.choice(40, 3, replace=False))
     write_csv(labels, ["id", "listener", "label"], rows)
     started = time.perf_counter()
-    study = find_contours(clips, folder / "out", cache=folder / "cache", labels=labels)
+    study = find_contours(Input(clips), folder / "out", cache=folder / "cache", labels=labels)
     wall_s = time.perf_counter() - started
     print(f"contours, {TRIALS:,} trials ({study.trials:,} with a contour): {wall_s:.1f} s (target 30 s)")
 

@@ -52,7 +52,7 @@ _Claims = dict[AudioRef, list[_Claim]]
 
 def check_sources(
     contents: Contents,
-    path: Path,
+    paths: list[Path],
     audio_path: Path | None,
     annotations: Path | None,
     mapper: Mapper,
@@ -61,7 +61,8 @@ def check_sources(
     """Returns the recording of each packed clip that the input has."""
     assert contents.lock
     settings = contents.lock.settings
-    source = Input(path, audio_path, annotations, settings.language, settings.voice, settings.limit)
+    how = tuple(paths[1:]), tuple(settings.column), settings.path_fields, settings.shared_voices
+    source = Input(paths[0], audio_path, annotations, settings.language, settings.voice, settings.limit, *how)
     with open_corpus(source, mapper, with_records=False) as corpus, PackReader() as reader:
         claims, rewritten = _match(corpus, reader, contents, split_rule(contents.lock), findings)
     if rewritten:  # this is rare, so reading the input again is cheaper than keeping gigabytes of records

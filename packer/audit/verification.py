@@ -1,6 +1,7 @@
 """`packer.verify`: it runs the checks in order, and gathers what they find."""
 
 import os
+from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
 from typing import get_args
@@ -30,7 +31,7 @@ _WORTH_PROCESSES_BYTES = 16 << 20  # of shards; a smaller release is read faster
 def verify(
     release: Release | StrPath = "release",
     *,
-    sources: StrPath | None = None,
+    sources: StrPath | Sequence[StrPath] | None = None,
     audio: StrPath | None = None,
     annotations: StrPath | None = None,
     canary: int = 0,
@@ -50,9 +51,11 @@ def verify(
     recover(root)
     if not root.is_dir():
         raise UsageError(f"There is no release at {root}. Make one with `packer build`, or name its folder.")
-    source_path, audio_path = _existing("sources", sources), _existing("audio", audio)
+    listed = [sources] if isinstance(sources, str | os.PathLike) else sources or ()
+    source_paths = [path for source in listed if (path := _existing("sources", source))]
+    audio_path = _existing("audio", audio)
     annotation_path, tokenizer_path = _existing("annotations", annotations), _existing("tokenizer", tokenizer)
-    if not source_path and (audio_path or annotation_path):
+    if not source_paths and (audio_path or annotation_path):
         raise UsageError("--audio and --annotations are part of the input: name that with --sources too.")
     if canary < 0 or (workers is not None and workers < 1):
         raise UsageError("--canary and --workers take a positive number.")
@@ -64,14 +67,14 @@ def verify(
     findings, stages = Findings(), ["release"]
     contents, recordings, heard = None, {}, list[CanaryClip]()
     if manifest := documents.read_manifest(root, findings):
-        small = not source_path and sum(shard.size for shard in manifest.shards) < _WORTH_PROCESSES_BYTES
+        small = not source_paths and sum(shard.size for shard in manifest.shards) < _WORTH_PROCESSES_BYTES
         with process_map(workers or (1 if small else None)) as mapper:
             contents = _audit_release(root.absolute(), manifest, mapper, findings)
-            if source_path and contents.lock:  # it says how the input was read
+            if source_paths and contents.lock:  # it says how the input was read
                 from packer.audit.sources import check_sources  # loads FFmpeg
 
                 recordings = check_sources(
-                    contents, source_path, audio_path, annotation_path, mapper, findings
+                    contents, source_paths, audio_path, annotation_path, mapper, findings
                 )
                 stages.append("sources")
 

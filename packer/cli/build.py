@@ -7,6 +7,8 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Argument, Option
 
 from packer.cli.options import (
+    COLUMN_HELP,
+    PATH_FIELDS_HELP,
     CachedOnlyOption,
     CacheOption,
     ConfigOption,
@@ -35,9 +37,20 @@ File = Path | None
 # Every default is None, so that packer.toml can speak. `packer.pipeline.settings` has the real ones.
 def build(
     input: Annotated[
-        File, Argument(metavar="INPUT", help="A manifest, or a folder of recordings or TARs.")
+        list[Path] | None,
+        Argument(
+            metavar="INPUT...", help="Manifests, corpora as they are distributed, or folders of recordings."
+        ),
     ] = None,
     config: ConfigOption = None,
+    column: Annotated[list[str] | None, _input(COLUMN_HELP, "OURS=YOURS")] = None,
+    path_fields: Annotated[Text, _input(PATH_FIELDS_HELP, "PATTERN")] = None,
+    shared_voices: Annotated[
+        bool | None, _input("A voice's name means one person in all inputs.", None, "--shared-voices")
+    ] = None,
+    ignore: Annotated[
+        list[str] | None, _input("Unread files that must not stop the build. May be repeated.", "PATTERN")
+    ] = None,
     audio: Annotated[File, _input("Folder or TARs in which to find audio by sha256.", "PATH")] = None,
     annotations: Annotated[File, _input("JSON records to join by audio hash.", "PATH")] = None,
     language: Annotated[Text, _input("For clips that state none, such as en or German.")] = None,

@@ -11,7 +11,9 @@ from typer import Argument, Option
 from packer.cli.options import (
     AnnotationsOption,
     AudioOption,
+    ColumnOption,
     ConfigOption,
+    PathFieldsOption,
     ScoredInput,
     VoiceOption,
     input_of,
@@ -28,13 +30,15 @@ def rank(
     ] = None,
     annotations: AnnotationsOption = None,
     audio: AudioOption = None,
+    column: ColumnOption = None,
+    path_fields: PathFieldsOption = None,
     config: ConfigOption = None,
 ) -> None:
     """Fit the percentiles of a corpus's scores, for `build --ranks` and `mine --ranks`."""
     from packer.curate import ranking
     from packer.pipeline.settings import load_settings
 
-    scored = input_of(source, load_settings(config, audio=audio), annotations)
+    scored = input_of(source, load_settings(config, audio=audio), annotations, column, path_fields)
     clips, scores = ranking.rank(scored, out, axis or ())
     print_table(
         f"Scores of {clips:,} clips",
@@ -94,6 +98,8 @@ def contrast(
     voice: VoiceOption = None,
     annotations: AnnotationsOption = None,
     audio: AudioOption = None,
+    column: ColumnOption = None,
+    path_fields: PathFieldsOption = None,
     config: ConfigOption = None,
 ) -> None:
     """Test whether takes directed to hold an emotion in do so, against free takes of the same line.
@@ -106,7 +112,7 @@ def contrast(
         from packer.pipeline.settings import load_settings
 
     settings = load_settings(config, audio=audio, voice=voice)
-    found = compare(input_of(source, settings, annotations), out, band or ())
+    found = compare(input_of(source, settings, annotations, column, path_fields), out, band or ())
     rows = found.rows
     print_table(
         "Each emotion's 2 x 2: mean raw score, band, and takes",
@@ -176,8 +182,8 @@ _LIFTS_SHOWN = 12
 
 def contours(
     source: Annotated[
-        Path,
-        Argument(metavar="INPUT", help="A manifest, a folder of recordings or TARs, or a release."),
+        list[Path],
+        Argument(metavar="INPUT...", help="A manifest, a folder of recordings or TARs, or a release."),
     ],
     out: Annotated[Path, Option(help="The folder to write.")],
     labels: Annotated[
@@ -187,6 +193,8 @@ def contours(
     families: Annotated[int, Option(help="How many families to form.")] = 6,
     seed: Annotated[int, Option(help="Of the clustering and the resampling.")] = 0,
     cache: Annotated[Path | None, Option(help="Where pitch tracks are kept. Default: build's cache.")] = None,
+    column: ColumnOption = None,
+    path_fields: PathFieldsOption = None,
     config: ConfigOption = None,
 ) -> None:
     """Group clips by the shape of their pitch, and relate the shapes to listeners' labels."""
@@ -195,8 +203,8 @@ def contours(
         from packer.pipeline.settings import load_settings
 
     settings = load_settings(config, audio=audio, cache=cache)
-    audio, cache = input_of(source, settings).audio, settings.cache
-    study = find_contours(source, out, cache=cache, labels=labels, audio=audio, families=families, seed=seed)
+    clips = input_of(source, settings, None, column, path_fields)
+    study = find_contours(clips, out, cache=settings.cache, labels=labels, families=families, seed=seed)
     _print_families(study)
     if study.lifts:
         _print_lifts(study)

@@ -10,9 +10,11 @@ from packer.cli.options import (
     AudioOption,
     CachedOnlyOption,
     CacheOption,
+    ColumnOption,
     ConfigOption,
     DeviceOption,
     PartOption,
+    PathFieldsOption,
     RayAddressOption,
     RunnerOption,
     VoiceOption,
@@ -31,7 +33,7 @@ _LISTED_RECORDINGS = 30
 
 def cut(
     source: Annotated[
-        Path, Argument(metavar="INPUT", help="A recording, a folder of them, a manifest or TARs.")
+        list[Path], Argument(metavar="INPUT...", help="A recording, a folder of them, a manifest or TARs.")
     ],
     out: Annotated[Path, Option(help="Folder for the clips and clips.jsonl.")],
     min_seconds: Annotated[float, Option(help="Length of the shortest clip.")] = 3.0,
@@ -48,6 +50,8 @@ def cut(
     part: PartOption = None,
     runner: RunnerOption = None,
     ray_address: RayAddressOption = None,
+    column: ColumnOption = None,
+    path_fields: PathFieldsOption = None,
     config: ConfigOption = None,
 ) -> None:
     """Cut long recordings at pauses into clips to train on.
@@ -65,7 +69,7 @@ def cut(
     work = {"workers": workers, "cache": cache, "part": part, "runner": runner, "ray_address": ray_address}
     settings = load_settings(config, **chosen, **work, cached_only=cached_only)
     lengths = packer.cut.Lengths(min_seconds, max_seconds)
-    recordings = input_of(source, settings, annotations)
+    recordings = input_of(source, settings, annotations, column, path_fields)
     with closing(open_runner(settings, source)) as opened:
         if settings.part:
             count = packer.cut.listen_to_part(recordings, settings, opened)

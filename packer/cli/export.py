@@ -13,6 +13,7 @@ from packer.cli.options import (
     ReleaseArgument,
     WhereOption,
     codec_of,
+    originals_of,
     release_path,
 )
 from packer.cli.tables import print_table, printable
@@ -46,7 +47,7 @@ def export(
     split: Annotated[Literal["all", "train", "validation", "test"], Option(help="What to export.")] = "all",
     where: WhereOption = None,
     sources: Annotated[
-        Path | None,
+        list[Path] | None,
         Option(metavar="INPUT", help="The build's input, which has the audio.", rich_help_panel=_AUDIO),
     ] = None,
     audio: Annotated[
@@ -82,7 +83,6 @@ def export(
 ) -> None:
     """Write a release in the form that a trainer reads."""
     from packer.core.errors import UsageError
-    from packer.corpus import Input
     from packer.corpus.selection import select
     from packer.export import export
     from packer.pipeline.settings import load_settings
@@ -102,7 +102,7 @@ def export(
         PromptStyle(dialect or "general-script", text or "script", reference_share, seed),
         trainer=trainer,
         with_instruction=bool(trainer and dialect),
-        sources=Input(sources, settings.audio) if sources else None,
+        sources=originals_of(release or settings.out, sources, settings),
         sample_rate=rate,
         ranks=ranks,
     )

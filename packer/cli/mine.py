@@ -11,7 +11,9 @@ from packer.cli.curate import print_ties
 from packer.cli.options import (
     AnnotationsOption,
     AudioOption,
+    ColumnOption,
     ConfigOption,
+    PathFieldsOption,
     ScoredInput,
     VoiceOption,
     input_of,
@@ -86,6 +88,8 @@ def mine(
     seed: Annotated[int | None, Option(help=_AS_BUILD, rich_help_panel=_RENDERING)] = None,
     ratios: Annotated[str | None, Option(help=_AS_BUILD, rich_help_panel=_RENDERING)] = None,
     holdout: Annotated[Path | None, Option(help=_AS_BUILD, rich_help_panel=_RENDERING)] = None,
+    column: ColumnOption = None,
+    path_fields: PathFieldsOption = None,
     config: ConfigOption = None,
 ) -> None:
     """Find chains of clips along which an emotion or a trait of the voice moves steadily."""
@@ -100,9 +104,9 @@ def mine(
         config, audio=audio, voice=voice, language=language, seed=seed, ratios=ratios, holdout=holdout
     )
     insist = (seed, ratios, holdout) != (None, None, None)
-    splitting = _splitting(settings, insist, release, source, out) if render else None
+    splitting = _splitting(settings, insist, release, source[0], out) if render else None
     options = mining.Options(order, ranks, tuple(clone or ()), overlapping, limit, compare, splitting)
-    mined = mining.mine(input_of(source, settings, annotations), out, asked, options)
+    mined = mining.mine(input_of(source, settings, annotations, column, path_fields), out, asked, options)
 
     _print_tiers(mined)
     print_ties({name: summary.tie_share for name, summary in mined.axes.items()})

@@ -1,5 +1,6 @@
 """Arguments that several commands take. What is not given comes from `packer.toml`, as for `build`."""
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -16,8 +17,13 @@ ReleaseArgument = Annotated[
     Path | None, Argument(metavar="RELEASE", help="Default: `out` in packer.toml, else release.")
 ]
 ScoredInput = Annotated[
-    Path, Argument(metavar="INPUT", help="A table of ids and scores, any input of `build`, or a release.")
+    list[Path],
+    Argument(metavar="INPUT...", help="Tables of ids and scores, any inputs of `build`, or releases."),
 ]
+COLUMN_HELP = "Your name for one of packer's columns, as in voice=client_id. May be repeated."
+PATH_FIELDS_HELP = 'Columns from each path, as in "{voice}/{scenario}/*".'
+ColumnOption = Annotated[list[str] | None, Option(metavar="OURS=YOURS", help=COLUMN_HELP)]
+PathFieldsOption = Annotated[str | None, Option(metavar="PATTERN", help=PATH_FIELDS_HELP)]
 ConfigOption = Annotated[Path | None, Option(metavar="FILE", help="Settings file. Default: ./packer.toml.")]
 AudioOption = Annotated[
     Path | None, Option(metavar="PATH", help="Folder or TARs in which to find audio by sha256.")
@@ -58,17 +64,46 @@ def release_path(given: Path | None, config: Path | None = None) -> Path:
     return given or load_settings(config).out
 
 
-def input_of(path: Path, settings: "Settings", annotations: Path | None = None) -> "Input":
-    """Completes INPUT from the settings. Their `annotations` are used only with their own `input`."""
+def input_of(
+    paths: Sequence[Path],
+    settings: "Settings",
+    annotations: Path | None = None,
+    column: Sequence[str] | None = None,
+    path_fields: str | None = None,
+) -> "Input":
+    """Completes INPUT from the settings. What they say of how to read it holds only for their own `input`."""
     from packer.corpus import Input
     from packer.release.folder import is_release
 
-    audio = settings.audio
-    if is_release(path):
-        audio = audio or (settings.input if settings.input and settings.input.is_dir() else None)
-    elif settings.input is None or settings.input.resolve() == path.resolve():
-        annotations = annotations or settings.annotations
-    return Input(path, audio, annotations, settings.language, settings.voice)
+    audio, shared_voices = settings.audio, False
+    if all(map(is_release, paths)):
+        audio = audio or next(filter(Path.is_dir, settings.input), None)
+    elif not settings.input or {path.resolve() for path in paths} <= {
+        path.resolve() for path in settings.input
+    }:
+        annotations, shared_voices = annotations or settings.annotations, settings.shared_voices
+        column, path_fields = column or settings.column, path_fields or settings.path_fields
+    how = tuple(paths[1:]), tuple(column or ()), path_fields, shared_voices
+    return Input(paths[0], audio, annotations, settings.language, settings.voice, None, *how)
+
+
+def originals_of(release: Path, sources: Sequence[Path] | None, settings: "Settings") -> "Input | None":
+    """`--sources`, to be read as the release's build read them."""
+    from packer.corpus import Input
+    from packer.release import format as fmt
+    from packer.release.reader import read_document, read_manifest
+
+    if not sources:
+        return None
+    read_manifest(release)  # says so if this is no release
+    locked = read_document(release, fmt.LOCK, fmt.Lock).settings
+    return Input(
+        sources[0],
+        settings.audio,
+        others=tuple(sources[1:]),
+        columns=tuple(locked.column),
+        path_fields=locked.path_fields,
+    )
 
 
 def codec_of(release: Path, settings: "Settings") -> str | None:

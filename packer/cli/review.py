@@ -14,6 +14,7 @@ from packer.cli.options import (
     ReleaseArgument,
     WhereOption,
     codec_of,
+    originals_of,
     release_path,
 )
 from packer.cli.tables import print_table, printable
@@ -33,7 +34,8 @@ File = Path | None
 def verify(
     release: ReleaseArgument = None,
     sources: Annotated[
-        File, Option(metavar="INPUT", help="Compare with the input it was built from.")
+        list[Path] | None,
+        Option(metavar="INPUT", help="Compare with what it was built from. Repeat for each input."),
     ] = None,
     audio: Annotated[File, Option(metavar="PATH", help="With --sources: as given to build.")] = None,
     annotations: Annotated[File, Option(metavar="PATH", help="With --sources: as given to build.")] = None,
@@ -185,7 +187,8 @@ def report(
     release: ReleaseArgument = None,
     out: Annotated[Path, Option(metavar="DIR", help="Where the pages go.")] = Path("report"),
     sources: Annotated[
-        Path | None, Option(metavar="INPUT", help="The release's input, to include the sample's originals.")
+        list[Path] | None,
+        Option(metavar="INPUT", help="The release's input, to include the sample's originals."),
     ] = None,
     audio: AudioOption = None,
     where: WhereOption = None,
@@ -202,7 +205,6 @@ def report(
     config: ConfigOption = None,
 ) -> None:
     """Write static pages for seeing, hearing and reviewing a release."""
-    from packer.corpus import Input
     from packer.pipeline.settings import load_settings
     from packer.report.sample import Listening
     from packer.report.site import write_report
@@ -211,7 +213,7 @@ def report(
         raise UsageError("--audio says where the audio of --sources is. For a folder alone, use --sources.")
     settings = load_settings(config, audio=audio, device=device)
     release = release or settings.out
-    originals = Input(sources, settings.audio) if sources else None
+    originals = originals_of(release, sources, settings)
     codec = codec or (codec_of(release, settings) if sample or id else None)
     written = write_report(
         _open(release, where),

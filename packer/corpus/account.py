@@ -53,14 +53,14 @@ class Account:
     remarks: list[str]
 
     def lines(self, in_full: bool = False) -> Iterator[str]:
-        most = _SHOWN_IN_FULL if in_full else _SHOWN
+        """Names come from the input, so any control characters in them are escaped."""
+        for line in self._lines(_SHOWN_IN_FULL if in_full else _SHOWN):
+            yield "".join(c if c.isprintable() else ascii(c)[1:-1] for c in line)
+
+    def _lines(self, most: int) -> Iterator[str]:
         for layout in self.layouts:
             yield f"Read {_some(layout.paths, most)} as {layout.name}: {_counted(layout.rows, 'row')}"
-            fields = (
-                name if fed == [name] else f"{name} from {' or '.join(fed)}"
-                for name, fed in layout.fields.items()
-            )
-            yield from _item("Columns", "; ".join(fields))
+            yield from _item("Columns", _fields(layout.fields))
             yield from _item("Only kept", _some(layout.kept, most * 3))
         length = ("about " if self.is_estimated else "") + _length(self.seconds)
         faulty = f"; {_counted(self.rejected, 'row')} with faults" if self.rejected else ""
@@ -148,6 +148,14 @@ def _seconds(corpus: Corpus) -> tuple[float, bool]:
                 probed_s, probed_bytes = probed_s + length_s, probed_bytes + recording.size
     whole_s = pc.sum(corpus["size"].take(rows)).as_py() * probed_s / max(probed_bytes, 1)
     return seconds + max(whole_s - pc.sum(corpus["start"].take(rows), min_count=0).as_py(), 0), True
+
+
+def _fields(fields: dict[str, list[str]]) -> str:
+    """Such as `id, caption; start, end from segments; voice from client_id`."""
+    by_source = defaultdict(list)
+    for name, sources in fields.items():
+        by_source["" if sources == [name] else f" from {' or '.join(sources)}"].append(name)
+    return "; ".join(", ".join(by_source[source]) + source for source in sorted(by_source, key=bool))
 
 
 def _item(label: str, text: str) -> Iterator[str]:

@@ -82,7 +82,7 @@ def contrast(source: Input, out: Path, bands: Sequence[str] = ()) -> Contrast:
     """`bands` replaces default bands, each as `NAME=LOW,HIGH,FLOOR`."""
     band_of = bands_with(bands)
     with (
-        output_folder(out, "contrast", (source.path, source.audio, source.annotations)) as folder,
+        output_folder(out, "contrast", (*source.paths, source.audio, source.annotations)) as folder,
         open_corpus(source, with_audio=False) as corpus,
     ):
         corpus.require_whole()

@@ -77,7 +77,7 @@ def cut(source: Input, out: Path, lengths: Lengths, settings: Settings, runner: 
     """Cut every recording of the input. One that cannot be cut is listed, and costs the others nothing."""
 
     def attempt(cache: Cache) -> Cuts:
-        with output_folder(out, "cut", [source.path, source.audio, source.annotations]) as folder:
+        with output_folder(out, "cut", [*source.paths, source.audio, source.annotations]) as folder:
             work, rejections = _listen(source, settings, cache, runner)
             cuts = Cuts(out / "clips.jsonl", [], rejections)
             _write_all(work, lengths, cuts, folder)

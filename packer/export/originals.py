@@ -75,10 +75,8 @@ class Originals:
 
 def find_originals(release: Release, wanted: Rows, source: Input) -> Originals:
     """Matches by hash, so recordings may be moved or renamed. Raises unless all `wanted` clips are found."""
-    if is_release(source.path):
-        raise UsageError(
-            f"--sources {source.path} is a release, which holds no audio. Name the build's input."
-        )
+    for path in filter(is_release, source.paths):
+        raise UsageError(f"--sources {path} is a release, which holds no audio. Name the build's input.")
     with open_corpus(source, with_records=False) as corpus:
         recordings, known = corpus.table.select(LOCATION), corpus["sha256"]
     clips = release.index(["id", "key", "audio_sha256", "start", "end", "samples"])

@@ -23,14 +23,14 @@ from packer.core.hardware import usable_cores
 from packer.core.limits import LONG_CLIP_S
 from packer.core.package import VERSION, versions
 from packer.core.records import SPLITS, Rejection, Split
-from packer.corpus import read_corpus
 from packer.instruction.scored import Wording
 from packer.models import codec
 from packer.models.pinned import pinned_models
 from packer.pipeline.assembly import assemble
 from packer.pipeline.checks import by_own_checks, keepable, too_many
 from packer.pipeline.compose import Composer
-from packer.pipeline.plan import Plan, check_no_leak, input_of, make_plan
+from packer.pipeline.plan import Plan, check_no_leak, make_plan
+from packer.pipeline.reading import read_input
 from packer.pipeline.runners import open_runner
 from packer.pipeline.runners.runner import Runner
 from packer.pipeline.selection import Selection
@@ -80,7 +80,7 @@ class ClipsRejected(DataError):
 
 
 def build(
-    input: str | os.PathLike[str] | None = None,
+    input: str | os.PathLike[str] | Sequence[str | os.PathLike[str]] | None = None,
     *,
     config: str | os.PathLike[str] | None = None,
     **settings: Any,
@@ -116,7 +116,7 @@ class _Build:
 
     def attempt(self, cache: Cache) -> BuildResult:
         settings = self.settings
-        everything = make_plan(read_corpus(input_of(settings), cache, self.runner.map), self.stages, settings)
+        everything = make_plan(read_input(settings, cache, self.runner.map), self.stages, settings)
         self._stop_at_faults_in_metadata(everything)
         selection = Selection(settings.where, everything, self.stages) if settings.where else None
         everything = selection.before_work(everything) if selection else everything
@@ -206,6 +206,9 @@ class _Build:
                 voice=settings.voice,
                 where=settings.where,
                 keep=self.composer.keep,
+                column=sorted(settings.column),
+                path_fields=settings.path_fields,
+                shared_voices=settings.shared_voices,
             ),
         )
 

@@ -16,7 +16,7 @@ from packer.core.errors import DataError, UsageError
 from packer.core.progress import note
 from packer.core.records import SPLITS, Rejection
 from packer.core.splits import SplitRule
-from packer.corpus import Corpus, Input
+from packer.corpus import Corpus
 from packer.corpus.lists import read_exclusions, read_names
 from packer.pipeline.settings import Settings
 from packer.pipeline.stages import Stage
@@ -63,18 +63,6 @@ class Plan:
         digest = hashlib.sha256(msgspec.msgpack.encode(sorted([*self.faults, *self.left_out])))
         digest.update(np.sort(keys.view(np.uint64)).tobytes())
         return digest.hexdigest()
-
-
-def input_of(settings: Settings) -> Input:
-    path = settings.input or settings.audio
-    if path is None:
-        raise UsageError(
-            "Say what to build from: `packer build INPUT`, where INPUT is a manifest or a folder of "
-            "recordings or TARs. `packer init` writes a manifest and settings to fill in."
-        )
-    return Input(
-        path, settings.audio, settings.annotations, settings.language, settings.voice, settings.limit
-    )
 
 
 def refusals(corpus: Corpus, stages: Sequence[Stage]) -> dict[int, str]:

@@ -28,7 +28,11 @@ Share = Annotated[float, Meta(ge=0, le=1e9)]
 class Settings(Struct, frozen=True, kw_only=True):
     """docs/building.md explains each."""
 
-    input: Path | None = None
+    input: tuple[Path, ...] = ()
+    column: tuple[str, ...] = ()
+    path_fields: str | None = None
+    shared_voices: bool = False
+    ignore: tuple[str, ...] = ()
     audio: Path | None = None
     annotations: Path | None = None
     language: str | None = None
@@ -139,6 +143,10 @@ def _spelled_out(name: str, value: Any, folder: Path) -> Any:
         checkpoint = _path(folder, str(value))
         is_name = isinstance(value, str) and value in pinned_models()
         return str(checkpoint.resolve() if checkpoint.exists() and not is_name else value)
+    if name == "column" and isinstance(value, Mapping):
+        return [f"{ours}={theirs}" for ours, theirs in value.items()]
+    if name in ("input", "column", "ignore") and isinstance(value, str | os.PathLike):
+        return [value]
     if not isinstance(value, str):
         return value
     value.encode()  # refuses text that is not UTF-8

@@ -215,6 +215,9 @@ class LockedSettings(Struct, frozen=True, kw_only=True):
     voice: str | None
     where: str | None = None
     keep: tuple[str, ...] = ()
+    column: list[str] = []
+    path_fields: str | None = None
+    shared_voices: bool = False
 
 
 class Lock(Struct, frozen=True, kw_only=True):

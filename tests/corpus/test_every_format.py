@@ -357,7 +357,7 @@ def test_contrast_passes_on_what_annotations_add(home, tmp_path):
 def test_contours(home, releases, tmp_path):
     def studied(form):
         source = input_of(home, form)
-        find_contours(source.path, tmp_path / "out", cache=home / "cache", audio=source.audio, families=2)
+        find_contours(source, tmp_path / "out", cache=home / "cache", families=2)
         return fingerprint(tmp_path / "out")
 
     same_in_every_format(studied, WITH_RELEASE)

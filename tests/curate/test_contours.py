@@ -9,6 +9,7 @@ import pytest
 from packer import audio
 from packer.core.errors import DataError, UsageError
 from packer.core.timebase import SPEECH_RATE
+from packer.corpus import Input
 from packer.curate.contours.families import group
 from packer.curate.contours.judgments import LabelShares, Trial, label_shares, lifts, read_judgments
 from packer.curate.contours.study import find_contours
@@ -79,13 +80,19 @@ def test_the_command_recovers_planted_families(recordings, tmp_path):
 
 
 def test_a_second_run_tracks_nothing_and_row_order_changes_nothing(tmp_path, monkeypatch):
-    first = find_contours(EXAMPLES / "clips.jsonl", tmp_path / "a", cache=tmp_path / "cache", families=3)
+    first = find_contours(
+        Input(EXAMPLES / "clips.jsonl"), tmp_path / "a", cache=tmp_path / "cache", families=3
+    )
     (tmp_path / "reversed.jsonl").write_text(
         "\n".join((EXAMPLES / "clips.jsonl").read_text().splitlines()[::-1])
     )
     monkeypatch.delattr(pitch, "track")  # so few clips are one task, which runs in this process
     find_contours(
-        tmp_path / "reversed.jsonl", tmp_path / "b", cache=tmp_path / "cache", families=3, audio=EXAMPLES
+        Input(tmp_path / "reversed.jsonl"),
+        tmp_path / "b",
+        cache=tmp_path / "cache",
+        families=3,
+        audio=EXAMPLES,
     )
     assert len(first.clips) == 13
     assert fingerprint(tmp_path / "a") == fingerprint(tmp_path / "b")
@@ -95,9 +102,9 @@ def test_a_release_needs_its_audio_and_then_reads_like_its_input(tmp_path):
     run_packer("build", EXAMPLES / "clips.jsonl", "--codec", TINY_CHECKPOINT, cwd=tmp_path)
     release, out, cache = tmp_path / "release", tmp_path / "out", tmp_path / "cache"
     with pytest.raises(UsageError, match="--audio"):
-        find_contours(release, out, cache=cache)
-    members = find_contours(release, out, cache=cache, audio=EXAMPLES / "audio").clips
-    assert len(members) == 13 and members == find_contours(EXAMPLES, out, cache=cache).clips
+        find_contours(Input(release), out, cache=cache)
+    members = find_contours(Input(release, EXAMPLES / "audio"), out, cache=cache).clips
+    assert len(members) == 13 and members == find_contours(Input(EXAMPLES), out, cache=cache).clips
 
 
 @pytest.mark.parametrize(
@@ -115,7 +122,9 @@ def test_mistakes_are_explained_and_leave_no_folder(tmp_path, labels, families, 
     if labels:
         path.write_text(labels)
     with pytest.raises(error, match=message):
-        find_contours(EXAMPLES, tmp_path / "out", cache=tmp_path / "cache", labels=path, families=families)
+        find_contours(
+            Input(EXAMPLES), tmp_path / "out", cache=tmp_path / "cache", labels=path, families=families
+        )
     assert not (tmp_path / "out").exists()
 
 

@@ -14,7 +14,12 @@ def test_arguments_win_over_the_file_and_its_paths_start_from_its_folder(tmp_pat
         b'\xef\xbb\xbfinput = "clips.csv"\r\nseed = 1\r\nskip-bad = true\r\nlanguage = "Deutsch"\r\n'
     )
     assert load_settings(config, seed=2, ratios="8, 1, 1", out="here", voice=None) == Settings(
-        input=tmp_path / "clips.csv", seed=2, skip_bad=True, language="de", ratios=(8, 1, 1), out=Path("here")
+        input=(tmp_path / "clips.csv",),
+        seed=2,
+        skip_bad=True,
+        language="de",
+        ratios=(8, 1, 1),
+        out=Path("here"),
     )
 
 

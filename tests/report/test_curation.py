@@ -83,7 +83,9 @@ def test_contours_lead_from_label_to_family_and_back(page, tmp_path):
             (path.stem, "one", MARKUP if path.name < "e" else "calm") for path in EXAMPLES.glob("*/*.mp3")
         ]
         csv.writer(file).writerows([("id", "listener", "label"), *judged])
-    study = find_contours(EXAMPLES, tmp_path / "out", cache=tmp_path / "cache", labels=labels, families=2)
+    study = find_contours(
+        Input(EXAMPLES), tmp_path / "out", cache=tmp_path / "cache", labels=labels, families=2
+    )
     top = max((row for row in study.lifts if row.label == MARKUP), key=lambda row: row.lift)
 
     visit(page, tmp_path / "out/index.html")

@@ -73,12 +73,11 @@ class ContourStudy:
 
 
 def find_contours(
-    source: Path,
+    source: Input,
     out: Path,
     *,
     cache: Path,
     labels: Path | None = None,
-    audio: Path | None = None,
     families: int = 6,
     seed: int = 0,
 ) -> ContourStudy:
@@ -91,7 +90,7 @@ def find_contours(
 
     def attempt(store: Cache) -> ContourStudy:
         judgments = read_judgments(labels) if labels else {}
-        corpus = read_corpus(Input(source, audio), store, runner.map, with_records=False)
+        corpus = read_corpus(source, store, runner.map, with_records=False)
         left_out = corpus.rejections + corpus.duplicate_ids
         if labels:  # check the ids before the slow work
             ids = {*corpus["id"].to_pylist(), *(clip.id for clip in left_out)}
@@ -102,7 +101,7 @@ def find_contours(
         return study
 
     with (
-        output_folder(out, "contours", [source, audio, labels]) as folder,
+        output_folder(out, "contours", [*source.paths, source.audio, labels]) as folder,
         closing(open_runner(settings)) as runner,
     ):
         return with_cache(settings, attempt)

@@ -47,7 +47,7 @@ class Options(Struct, frozen=True):
 def mine(source: Input, out: Path, rule: Rule, options: Options) -> Mined:
     if not rule.axis and (options.render or options.compare or options.overlapping or options.limit):
         raise UsageError("Without --axis, chains are only counted. Name the score whose chains you want.")
-    inputs = (source.path, source.audio, source.annotations, options.ranks, options.compare)
+    inputs = (*source.paths, source.audio, source.annotations, options.ranks, options.compare)
     with output_folder(out, "mine", inputs) as folder, ExitStack() as stack:
         saved = load_ranks(options.ranks) if options.ranks else None
         if options.render:

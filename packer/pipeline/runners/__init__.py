@@ -1,5 +1,6 @@
 """Where work units run: on this machine, or on a Ray cluster."""
 
+from collections.abc import Sequence
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -11,8 +12,8 @@ from packer.pipeline.runners.runner import Runner
 from packer.pipeline.settings import Settings
 
 
-def open_runner(settings: Settings, source: Path | None = None) -> Runner:
-    """`source` is the input, where the settings do not name it: every node must be able to see it."""
+def open_runner(settings: Settings, sources: Sequence[Path] = ()) -> Runner:
+    """`sources` are the inputs, where the settings do not name them: every node must see them."""
     if settings.runner == "local":
         if settings.ray_address:
             raise UsageError("--ray-address needs --runner ray.")
@@ -23,4 +24,4 @@ def open_runner(settings: Settings, source: Path | None = None) -> Runner:
         )
     from packer.pipeline.runners.cluster import RayRunner
 
-    return RayRunner(replace(settings, input=source or settings.input))
+    return RayRunner(replace(settings, input=tuple(sources) or settings.input))

@@ -134,9 +134,7 @@ class RayRunner:
         nodes = [node for node in ray.nodes() if node["Alive"] and node["Resources"].get("CPU")]
         if not nodes:
             raise UsageError("The Ray cluster has no node with CPUs. Start its workers first.")
-        shared = [
-            path.resolve() for path in (self._settings.cache, self._settings.input) if path and path.exists()
-        ]
+        shared = [path.resolve() for path in (self._settings.cache, *self._settings.input) if path.exists()]
         inspect = ray.remote(num_cpus=0)(_inspect_node)
         checks = [
             inspect.options(scheduling_strategy=NodeAffinitySchedulingStrategy(node["NodeID"], True)).remote(
