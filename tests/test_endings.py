@@ -47,6 +47,17 @@ def test_ctrl_c_while_workers_start(arguments, tmp_path):
     assert status == 130 and "Traceback" not in output
 
 
+def test_sigterm_leaves_no_temporary_files(tmp_path):
+    rows = [{"id": str(n), "voice": "anna", "anger": n % 7} for n in range(50_000)]
+    arguments = ["rank", write_jsonl(tmp_path / "m.jsonl", rows), "--out", tmp_path / "ranks"]
+    temporary = tmp_path / "tmp"
+    status, output = stopped(
+        arguments, temporary, signal.SIGTERM, lambda _: any(temporary.glob("packer-*/*"))
+    )
+    assert status == 143 and "Traceback" not in output
+    assert not list(temporary.iterdir())
+
+
 def test_too_few_file_descriptors(arguments):
     done = run_packer(
         *arguments, status=1, preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_NOFILE, (24, 24))

@@ -4,26 +4,21 @@ A file crosses between processes with no pipe to copy through, and an hour-long 
 """
 
 import os
-import shutil
 import tempfile
-import uuid
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import contextmanager
-from pathlib import Path
+from collections.abc import Callable, Iterable, Mapping
 from typing import NamedTuple
 
 import numpy as np
-import psutil
 from msgspec import Struct
 
 from packer.audio.decoding import Audio
 from packer.audio.resampling import Resampler
 from packer.core.errors import ClipError
+from packer.core.files import writing_in
 from packer.core.records import Samples
 from packer.core.timebase import SPEECH_RATE, to_seconds
 
 _SAMPLE_BYTES = 4
-_PREFIX = f"packer-spool-{uuid.uuid5(uuid.NAMESPACE_DNS, os.uname().nodename).hex[:8]}-"
 
 
 class AudioFormat(NamedTuple):
@@ -62,7 +57,7 @@ class SpoolWriter:
 
     def __init__(self, folder: str) -> None:
         descriptor, self._path = tempfile.mkstemp(dir=folder)
-        self._file = os.fdopen(descriptor, "wb")
+        self._file, self._folder = os.fdopen(descriptor, "wb"), folder
         self.begin()
 
     def begin(self) -> None:
@@ -70,16 +65,19 @@ class SpoolWriter:
 
     def append(self, samples: Samples) -> None:
         if len(samples):
-            self._file.write(np.ascontiguousarray(samples).data)
+            with writing_in(self._folder):
+                self._file.write(np.ascontiguousarray(samples).data)
             self._shape = (self._shape[0] + len(samples), samples.shape[1])
 
     def end(self, rate: int) -> Spooled:
         """What was appended since `begin`."""
-        self._file.flush()
+        with writing_in(self._folder):
+            self._file.flush()
         return Spooled(self._path, self._start, self._shape, rate)
 
     def close(self) -> None:
-        self._file.close()
+        with writing_in(self._folder):
+            self._file.close()
 
 
 def spool_blocks(
@@ -104,16 +102,3 @@ def spool_blocks(
     for kind, resampler in resamplers.items():
         writers[kind].append(resampler.finish())
     return {kind: writer.end(kind.rate or rate) for kind, writer in writers.items()}
-
-
-@contextmanager
-def spool_folder() -> Iterator[str]:
-    with tempfile.TemporaryDirectory(prefix=f"{_PREFIX}{os.getpid()}-", ignore_cleanup_errors=True) as folder:
-        yield folder
-
-
-def remove_abandoned_spools() -> None:
-    """Those of killed builds on this machine."""
-    for folder in Path(tempfile.gettempdir()).glob(f"{_PREFIX}[0-9]*-*"):
-        if not psutil.pid_exists(int(folder.name.removeprefix(_PREFIX).split("-")[0])):
-            shutil.rmtree(folder, ignore_errors=True)

@@ -20,7 +20,10 @@ from packer.release import format as fmt
 from packer.release.index import row_schema
 from packer.release.members import unpack_sidecar
 
-_DIGESTS = ("sketch", "records", "caption", "timed_words", "timed_events", "measurements", "pauses")
+_DIGESTS = (
+    *("sketch", "records", "caption", "timed_words", "timed_events", "measurements", "pauses"),
+    *("said", "fingerprint", "made_from"),
+)
 # A row for each clip found in the shards: what its row of the index should say, and digests for later checks.
 # What comes from the sidecar is null where that could not be read.
 CLIPS_SCHEMA = pa.schema(

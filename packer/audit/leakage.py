@@ -2,20 +2,25 @@
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import combinations, islice
 from zlib import crc32
 
+import msgspec
 import numpy as np
+import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 from rapidfuzz.distance import Levenshtein
 
 from packer.audit.clips import Clips
 from packer.audit.findings import Findings, shown
-from packer.core.records import SPLITS
-from packer.core.splits import SplitRule, group_of
+from packer.core.arrays import Rows, to_numpy
+from packer.core.records import SPLITS, SourceClip
+from packer.core.splits import SplitRule, folded, group_of
 from packer.core.text import comparable_words
+from packer.models.copies import first_copies
+from packer.models.fingerprint import FINGERPRINT, SILENCE
 from packer.release import format as fmt
 
 _MISSED_CLIPS = 2  # a held-out split should have a voice or language whose share of it is this many clips
@@ -34,12 +39,15 @@ Sketches = NDArray[np.uint32]  # [clips, _HASHES]
 
 
 class Spans:
-    """Which part of which recording each clip is."""
+    """Which part of which recording each clip is. The sources of chains follow as further spans."""
 
-    def __init__(self, clips: Clips) -> None:
-        self.recordings: list[str] = clips.table["audio_sha256"].to_pylist()
-        self._starts = clips.table["start"].fill_null(0.0).to_numpy()
-        self._ends = clips.table["end"].fill_null(math.inf).to_numpy() - _TOUCHING_S
+    def __init__(self, table: pa.Table) -> None:
+        self.sources = _chain_sources(table)
+        self.owners = [*range(len(table)), *(row for row, _ in self.sources)]  # the row of each span
+        self.recordings: list[str] = table["audio_sha256"].to_pylist() + [s.sha256 for _, s in self.sources]
+        self._starts = np.append(table["start"].fill_null(0.0), [s.start or 0 for _, s in self.sources])
+        ends = np.append(table["end"].fill_null(math.inf), [s.end or math.inf for _, s in self.sources])
+        self._ends = ends - _TOUCHING_S
 
     def overlap(self, one: int, other: int) -> bool:
         return self.recordings[one] == self.recordings[other] and bool(
@@ -47,51 +55,84 @@ class Spans:
         )
 
     def overlaps_across(self, splits: list[str]) -> Iterator[tuple[int, int]]:
-        """Each row that overlaps one in another split that starts no later, with such a row."""
+        """Each span that overlaps one in another split that starts no later, with such a span."""
+        splits = [splits[row] for row in self.owners]
         shared = defaultdict(list)
-        for row, first in _repeats(self.recordings):
-            shared[first].append(row)
-        for first, rows in shared.items():
-            furthest: dict[str, int] = {}  # for each split, its row that ends last so far
-            for row in sorted([first, *rows], key=self._starts.item):
-                rivals = (other for split, other in furthest.items() if split != splits[row])
-                yield from islice(((row, other) for other in rivals if self.overlap(row, other)), 1)
-                if self._ends[row] > self._ends[furthest.setdefault(splits[row], row)]:
-                    furthest[splits[row]] = row
+        for span, first in _repeats(self.recordings):
+            shared[first].append(span)
+        for first, spans in shared.items():
+            furthest: dict[str, int] = {}  # for each split, its span that ends last so far
+            for span in sorted([first, *spans], key=self._starts.item):
+                rivals = (other for split, other in furthest.items() if split != splits[span])
+                yield from islice(((span, other) for other in rivals if self.overlap(span, other)), 1)
+                if self._ends[span] > self._ends[furthest.setdefault(splits[span], span)]:
+                    furthest[splits[span]] = span
 
 
-def split_rule(lock: fmt.Lock) -> SplitRule:
-    return SplitRule(lock.settings.seed, lock.settings.ratios, frozenset(lock.settings.holdout))
+def _chain_sources(table: pa.Table) -> list[tuple[int, SourceClip]]:
+    rows = np.flatnonzero(table["made_from"].is_valid()).tolist()
+    stored = zip(rows, table["made_from"].drop_null().to_pylist(), strict=True)
+    return [
+        (row, source) for row, own in stored for source in msgspec.msgpack.decode(own, type=list[SourceClip])
+    ]
 
 
-def check_leakage(clips: Clips, findings: Findings) -> None:
-    ids, splits = (clips.table[name].to_pylist() for name in ("id", "split"))
-    groups = [group_of(*row) for row in clips.rows("subset", "scenario")]
-    spans = Spans(clips)
-    for check, what, names, pairs in (
-        ("leak-scenario", "scenario", groups, _repeats(groups)),
-        ("leak-audio", "audio", spans.recordings, spans.overlaps_across(splits)),
-    ):
-        for row, first in pairs:
-            if splits[row] != splits[first]:
-                message = (
-                    f"It is in {splits[row]}, but its {what}, {shown(names[row])}, is also that of "
-                    f"{shown(ids[first])}, in {splits[first]}."
-                )
-                findings.add(check, message, ids[row])
+def _group_names(table: pa.Table, rule: SplitRule) -> list[str]:
+    columns = (table[name].to_pylist() for name in ("id", "subset", "scenario", "voice"))
+    return list(map(rule.group, *columns))
+
+
+def check_leakage(
+    clips: Clips, rule: SplitRule, version: int, beside: Sequence[Clips], findings: Findings
+) -> None:
+    """`beside` are other releases. Only their audio counts, and the sources of their chains."""
+    table = pa.concat_tables([clips.table, *(other.table for other in beside)])
+    ids, splits = (table[name].to_pylist() for name in ("id", "split"))
+    places = [""] * len(clips) + [f" of {other.root.name}" for other in beside for _ in range(len(other))]
+
+    def report(check: str, one: int, other: int, relation: str) -> None:
+        one, other = (other, one) if places[one] else (one, other)
+        if not places[one] and splits[one] != splits[other]:
+            rival = f"{shown(ids[other])}, in {splits[other]}{places[other]}"
+            findings.add(check, f"It is in {splits[one]}, but {relation} {rival}.", ids[one])
+
+    spans = Spans(table)
+    names = _group_names(table, rule) + [rule.group_of(source) for _, source in spans.sources]
+    groups = list(map(folded, names)) if version > 1 else names  # format 1 did not keep spellings together
+    firsts: dict[str, int] = {}
+    for span, group in enumerate(groups):
+        first, row = firsts.setdefault(group, span), spans.owners[span]
+        if first != span and (span >= len(table) or not places[row]):
+            relation = f"its {rule.by}, {shown(names[span])}, is also that of"
+            report("leak-scenario", row, spans.owners[first], relation)
+    for span, other in spans.overlaps_across(splits):
+        relation = f"its audio, {shown(spans.recordings[span])}, is also that of"
+        report("leak-audio", spans.owners[span], spans.owners[other], relation)
+    stored = table["fingerprint"].fill_null(SILENCE).cast(pa.binary(FINGERPRINT.itemsize))
+    sounds = first_copies(to_numpy(stored).view(FINGERPRINT))
+    for row in np.flatnonzero(sounds != np.arange(len(table))).tolist():
+        if not spans.overlap(row, first := int(sounds[row])):
+            report("leak-copy", row, first, "its sound is that of")
+
+    del ids[len(clips) :]
     for row, first in _repeats(ids):
         shards = (clips.value("shard", number) for number in (first, row))
         findings.add("duplicate-id", "It is in {} and again in {}.".format(*shards), ids[row])
     for row, first in _repeats(clips.table["codes_xxh3"].to_pylist()):
-        if not spans.overlap(row, first) and not clips.value("asr_empty", row):
+        is_leak = splits[row] != splits[first] and sounds[row] == sounds[first]  # and so is an error already
+        if not (spans.overlap(row, first) or clips.value("asr_empty", row) or is_leak):
             message = (
                 f"It is in {splits[row]}, with the very codes of {shown(ids[first])}, in {splits[first]}, "
                 "which was made from other audio."
             )
             findings.add("same-codes", message, ids[row])
+    _check_references(clips, spans, sounds, findings)
 
+
+def _check_references(clips: Clips, spans: Spans, sounds: Rows, findings: Findings) -> None:
+    ids, splits, voices, said = (clips.table[name].to_pylist() for name in ("id", "split", "voice", "said"))
+    scenarios = [group_of(*row) for row in clips.rows("subset", "scenario")]
     rows = {clip: row for row, clip in enumerate(ids)}
-    voices = clips.table["voice"].to_pylist()
     for row, (reference,) in enumerate(clips.rows("reference_id")):
         if reference is None:
             continue
@@ -103,8 +144,10 @@ def check_leakage(clips: Clips, findings: Findings) -> None:
             findings.add("leak-reference", f"{opening} is in {splits[other]}, not {splits[row]}.", ids[row])
         elif not voices[row] or voices[other] != voices[row]:
             findings.add("reference", f"{opening} is not known to have its voice.", ids[row])
-        elif groups[other] == groups[row] or spans.overlap(row, other):
-            findings.add("reference", f"{opening} has its own scenario or audio.", ids[row])
+        elif sounds[other] == sounds[row] or spans.overlap(row, other):
+            findings.add("reference", f"{opening} has its own audio.", ids[row])
+        elif scenarios[other] == scenarios[row] and said[other] == said[row]:
+            findings.add("reference", f"{opening} has its own scenario and words.", ids[row])
 
 
 def _repeats(names: Iterable[str]) -> Iterable[tuple[int, int]]:
@@ -116,11 +159,11 @@ def _repeats(names: Iterable[str]) -> Iterable[tuple[int, int]]:
 def check_assignment(
     clips: Clips, split_sources: list[str | None], lock: fmt.Lock, findings: Findings
 ) -> None:
-    rule = split_rule(lock)
-    rows = clips.rows("id", "split", "subset", "scenario")
-    for (clip, split, subset, scenario), source in zip(rows, split_sources, strict=True):
-        group = group_of(subset, scenario)
-        if group in rule.holdout:
+    rule = lock.settings.split_rule()
+    held_out = set(map(folded, rule.holdout))
+    rows = zip(clips.rows("id", "split"), _group_names(clips.table, rule), split_sources, strict=True)
+    for (clip, split), group, source in rows:
+        if group in rule.holdout or (source == "holdout" and folded(group) in held_out):
             if split != "test":
                 findings.add("split-holdout", f"It is in {split}, but {shown(group)} is held out.", clip)
         elif source == "holdout":
@@ -128,6 +171,13 @@ def check_assignment(
         elif source == "seeded" and (seeded := rule.split_of(group)) != split:
             message = f"It is in {split}, but the seed {rule.seed} puts {shown(group)} in {seeded}."
             findings.add("split-seed", message, clip)
+    for row, clip in _chain_sources(clips.table):
+        if (
+            folded(group := rule.group_of(clip)) in held_out
+            and (split := clips.value("split", row)) != "test"
+        ):
+            message = f"It is in {split}, but holds {shown(clip.id)}, and {shown(group)} is held out."
+            findings.add("split-holdout", message, clips.value("id", row))
 
 
 def check_coverage(clips: Clips, manifest: fmt.Manifest, lock: fmt.Lock | None, findings: Findings) -> None:
@@ -137,7 +187,8 @@ def check_coverage(clips: Clips, manifest: fmt.Manifest, lock: fmt.Lock | None, 
     for split, ratio in zip(SPLITS, lock.settings.ratios if lock else (1, 1, 1), strict=True):
         if split in manifest.splits and ratio and not sizes[split]:
             findings.add("split-empty", f"The {split} split has no clips.")
-    for column in ("voice", "language"):
+    apart = lock.settings.split_by if lock else None
+    for column in (name for name in ("voice", "language") if name != apart):
         present = set(clips.rows(column, "split"))
         counts = Counter(value for (value,) in clips.rows(column) if value)
         for split, size in sizes.items():

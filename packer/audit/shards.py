@@ -5,6 +5,7 @@ from itertools import groupby, islice
 from pathlib import Path
 from typing import Any
 
+import msgspec
 import pyarrow as pa
 from msgspec import Struct
 from msgspec.structs import asdict
@@ -109,6 +110,7 @@ class _PairAudit:
             "split": shard.split,  # where a loader finds it, whatever it says
             "key": json.key,
             "shard": shard.path,
+            "said": xxh3_64_digest(record.transcript.encode()),
             "sketch": sketch(record.transcript),
             "caption": xxh3_64_digest(printed.caption.encode()) if printed else None,
             "pauses": packed_pauses(printed) if printed else None,
@@ -136,6 +138,8 @@ class _PairAudit:
             "events": len(summary.events),
             "unexplained_s": measurements.get("unexplained_s"),
             "records": records,
+            "fingerprint": summary.fingerprint,
+            "made_from": msgspec.msgpack.encode(summary.made_from) if summary.made_from else None,
             "timed_words": timed_digest(summary.words, record.duration_s),
             "timed_events": timed_digest(summary.events, record.duration_s),
         }

@@ -14,7 +14,6 @@ from packer.audio.recordings import AudioRef, Bounds, split_spans
 from packer.audit.clips import Clips, Contents
 from packer.audit.files import JSON_FAULTS
 from packer.audit.findings import Findings, shown
-from packer.audit.leakage import split_rule
 from packer.audit.members import timed_digest
 from packer.audit.pauses import check_pauses
 from packer.core.cache import PackReader
@@ -64,7 +63,7 @@ def check_sources(
     how = tuple(paths[1:]), tuple(settings.column), settings.path_fields, settings.shared_voices
     source = Input(paths[0], audio_path, annotations, settings.language, settings.voice, settings.limit, *how)
     with open_corpus(source, mapper, with_records=False) as corpus, PackReader() as reader:
-        claims, rewritten = _match(corpus, reader, contents, split_rule(contents.lock), findings)
+        claims, rewritten = _match(corpus, reader, contents, settings.split_rule(), findings)
     if rewritten:  # this is rare, so reading the input again is cheaper than keeping gigabytes of records
         with open_corpus(source, mapper) as corpus:
             _compare_by_value(corpus, contents.clips, rewritten, findings)
@@ -114,7 +113,11 @@ def _match(
 
     if clips.whole and rejected is not None:
         built = contents.manifest.splits
-        due = (clip.id for clip in unpacked.values() if (clip.split or rule.split_of(clip.group)) in built)
+        due = (
+            clip.id
+            for clip in unpacked.values()
+            if (clip.split or rule.split_of(rule.group_of(clip))) in built
+        )
         for clip_id in (*due, *faulty):
             if clip_id not in rejected:
                 findings.add("source-missing", "It is in the input, but is not packed or rejected.", clip_id)

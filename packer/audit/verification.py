@@ -15,10 +15,11 @@ from packer.audit.findings import CanaryClip, Findings, Report, encodable
 from packer.audit.index import check_index
 from packer.audit.leakage import check_similar_transcripts
 from packer.audit.shards import audit_pair
-from packer.core.errors import UsageError
+from packer.core.errors import DataError, UsageError
 from packer.core.hardware import DeviceChoice
 from packer.core.processes import Mapper, process_map
 from packer.core.progress import note, progress
+from packer.core.splits import SplitRule
 from packer.release import Release
 from packer.release import format as fmt
 from packer.release.folder import recover
@@ -34,6 +35,7 @@ def verify(
     sources: StrPath | Sequence[StrPath] | None = None,
     audio: StrPath | None = None,
     annotations: StrPath | None = None,
+    beside: Sequence[StrPath] = (),
     canary: int = 0,
     tokenizer: StrPath | None = None,
     codec: StrPath | None = None,
@@ -43,7 +45,8 @@ def verify(
 ) -> Report:
     """Audit a release, as `packer verify` does. Damage is reported in the result, never raised.
 
-    `sources`, `audio` and `annotations` are the input as `build` was given it. `canary` decodes so many
+    `sources`, `audio` and `annotations` are the input as `build` was given it. `beside` are releases that
+    are trained on with this one, and so must not leak into it. `canary` decodes so many
     clips and listens to them, with the weights in `codec` if they are custom. `tokenizer` is the folder of
     a model's tokenizer to pack examples with. Raises UsageError for wrong arguments.
     """
@@ -64,12 +67,13 @@ def verify(
     if device not in get_args(DeviceChoice):
         raise UsageError(f"--device cannot be {device!r}. Use {', '.join(get_args(DeviceChoice))}.")
 
-    findings, stages = Findings(), ["release"]
+    others = [Release(Path(path)) for path in ([beside] if isinstance(beside, str) else beside)]
+    findings, stages = Findings(), ["release", *["beside"] * bool(others)]
     contents, recordings, heard = None, {}, list[CanaryClip]()
     if manifest := documents.read_manifest(root, findings):
         small = not source_paths and sum(shard.size for shard in manifest.shards) < _WORTH_PROCESSES_BYTES
         with process_map(workers or (1 if small else None)) as mapper:
-            contents = _audit_release(root.absolute(), manifest, mapper, findings)
+            contents = _audit_release(root.absolute(), manifest, others, mapper, findings)
             if source_paths and contents.lock:  # it says how the input was read
                 from packer.audit.sources import check_sources  # loads FFmpeg
 
@@ -110,7 +114,9 @@ def _existing(option: str, path: StrPath | None) -> Path | None:
     return None if path is None else Path(path)
 
 
-def _audit_release(root: Path, manifest: fmt.Manifest, mapper: Mapper, findings: Findings) -> Contents:
+def _audit_release(
+    root: Path, manifest: fmt.Manifest, others: list[Release], mapper: Mapper, findings: Findings
+) -> Contents:
     documents.check_files(root, manifest, findings)
     lock = documents.read_lock(root, manifest, findings)
     clips = _read_shards(root, manifest, mapper, findings)
@@ -119,7 +125,11 @@ def _audit_release(root: Path, manifest: fmt.Manifest, mapper: Mapper, findings:
     check_card(root, manifest, clips, findings)
     split_sources = check_index(root, manifest.format_version, clips, findings)
     pa.default_memory_pool().release_unused()  # or the index's memory stays with Arrow
-    leakage.check_leakage(clips, findings)
+    beside = [_read_shards(other.path, other.manifest, mapper, Findings()) for other in others]
+    if damaged := next((other for other in beside if not other.whole), None):
+        raise DataError(f"--beside {damaged.root} is damaged. Verify it by itself first.")
+    rule = lock.settings.split_rule() if lock else SplitRule()
+    leakage.check_leakage(clips, rule, manifest.format_version, beside, findings)
     if lock:
         leakage.check_assignment(clips, split_sources, lock, findings)
     leakage.check_coverage(clips, manifest, lock, findings)

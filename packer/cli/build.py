@@ -71,8 +71,16 @@ def build(
     split: Annotated[Text, _splits("all (default), train, validation or test.", "NAME")] = None,
     seed: Annotated[int | None, _splits("Default: 20261011.", "N")] = None,
     ratios: Annotated[Text, _splits("Train, validation and test. Default: 96,2,2.", "A,B,C")] = None,
-    holdout: Annotated[File, _splits("Scenarios that must be test.", "FILE")] = None,
+    holdout: Annotated[
+        File, _splits("Scenarios, or what --split-by says, that must be test.", "FILE")
+    ] = None,
+    split_by: Annotated[
+        Text, _splits("What stays in one split. Default: scenario.", "scenario|voice|clip")
+    ] = None,
     out: Annotated[File, _release("Default: release.", "DIR")] = None,
+    replace: Annotated[
+        bool | None, _release("Even if --out loses its clips, or edits to its card.", None, "--replace")
+    ] = None,
     shards: Annotated[int | None, _release("For each split. Default: one for 2,000 clips.", "N")] = None,
     license: Annotated[Text, _release("The data's licence, such as cc-by-4.0.")] = None,
     title: Annotated[Text, _release("For the card.")] = None,

@@ -81,7 +81,7 @@ def mine(
     release: Annotated[
         Path | None,
         Option(
-            help="The release of INPUT, whose splits the chains keep. Default: one that is found nearby.",
+            help="The release of INPUT, whose splits the chains keep.",
             rich_help_panel=_RENDERING,
         ),
     ] = None,
@@ -104,7 +104,7 @@ def mine(
         config, audio=audio, voice=voice, language=language, seed=seed, ratios=ratios, holdout=holdout
     )
     insist = (seed, ratios, holdout) != (None, None, None)
-    splitting = _splitting(settings, insist, release, source[0], out) if render else None
+    splitting = _splitting(settings, insist, release) if render else None
     options = mining.Options(order, ranks, tuple(clone or ()), overlapping, limit, compare, splitting)
     mined = mining.mine(input_of(source, settings, annotations, column, path_fields), out, asked, options)
 
@@ -127,19 +127,13 @@ def mine(
         _print_rendered(mined, out)
 
 
-def _splitting(
-    settings: "Settings", insist: bool, release: Path | None, source: Path, out: Path
-) -> "Splitting":
+def _splitting(settings: "Settings", insist: bool, release: Path | None) -> "Splitting":
     from packer.core.splits import SplitRule
     from packer.corpus.lists import read_names
-    from packer.curate.mining.splitting import Splitting, releases_near
-    from packer.release.folder import is_release
+    from packer.curate.mining.splitting import Splitting
 
-    if is_release(source):
-        return Splitting(releases=[release] if release else ())  # its clips come with their splits
     held_out = read_names(settings.holdout) if settings.holdout else frozenset[str]()
-    releases = [release] if release else releases_near([settings.out, source, out])
-    return Splitting(SplitRule(settings.seed, settings.ratios, held_out), insist, releases, bool(release))
+    return Splitting(SplitRule(settings.seed, settings.ratios, held_out, settings.split_by), insist, release)
 
 
 def _lengths(typed: str) -> tuple[int, ...]:

@@ -39,6 +39,10 @@ def verify(
     ] = None,
     audio: Annotated[File, Option(metavar="PATH", help="With --sources: as given to build.")] = None,
     annotations: Annotated[File, Option(metavar="PATH", help="With --sources: as given to build.")] = None,
+    beside: Annotated[
+        list[Path] | None,
+        Option(metavar="RELEASE", help="Look for leaks to another release too. Repeatable."),
+    ] = None,
     canary: Annotated[int, Option(metavar="N", min=0, help="Decode N clips and recognise their words.")] = 0,
     codec: CodecOption = None,
     device: DeviceOption = None,
@@ -61,6 +65,7 @@ def verify(
         sources=sources,
         audio=audio,
         annotations=annotations,
+        beside=beside or (),
         canary=canary,
         tokenizer=tokenizer,
         codec=codec or (codec_of(release, settings) if canary else None),

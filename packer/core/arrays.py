@@ -43,6 +43,12 @@ def to_binary(array: NDArray[Any]) -> pa.Array:
     return pa.Array.from_buffers(pa.binary(array.itemsize), len(array), [None, data])
 
 
+def to_hex(digests: pa.Array | pa.ChunkedArray) -> pa.Array:
+    """Fixed-width bytes as hexadecimal text."""
+    hexes = np.frombuffer(to_numpy(digests).tobytes().hex().encode(), f"S{2 * digests.type.byte_width}")
+    return pa.array(hexes, pa.binary()).cast(pa.string())
+
+
 def rows_where(mask: Column) -> Rows:
     return np.flatnonzero(mask if isinstance(mask, np.ndarray) else to_numpy(pc.fill_null(mask, False)))
 

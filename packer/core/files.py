@@ -3,16 +3,23 @@
 import errno
 import hashlib
 import os
+import shutil
 import stat
+import tempfile
 import uuid
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from functools import cache
 from pathlib import Path
 from typing import BinaryIO
 
 Stamp = tuple[int, int, int]  # size, mtime and ctime in ns. A file with the same stamp has not changed
 
 NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+
+_SCRATCH = (
+    f"packer-{uuid.uuid5(uuid.NAMESPACE_DNS, os.uname().nodename).hex[:8]}-"  # machines may share TMPDIR
+)
 
 
 def stamp(path: str | Path) -> Stamp:
@@ -68,3 +75,23 @@ def atomic_write(path: Path) -> Iterator[BinaryIO]:
         partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)
+
+
+@contextmanager
+def scratch_folder() -> Iterator[str]:
+    """A folder in TMPDIR. If this process is killed before it can delete it, the next command does."""
+    _remove_abandoned_scratch()
+    with tempfile.TemporaryDirectory(
+        prefix=f"{_SCRATCH}{os.getpid()}-", ignore_cleanup_errors=True
+    ) as folder:
+        yield folder
+
+
+@cache
+def _remove_abandoned_scratch() -> None:
+    for folder in Path(tempfile.gettempdir()).glob(f"{_SCRATCH}[0-9]*-*"):
+        with suppress(PermissionError, ValueError, OverflowError):  # another user's process, or no number
+            try:
+                os.kill(int(folder.name.removeprefix(_SCRATCH).split("-")[0]), 0)  # only asks if it lives
+            except ProcessLookupError:
+                shutil.rmtree(folder, ignore_errors=True)

@@ -173,7 +173,7 @@ def _write_mark(out: Path, mark: _Mark) -> None:
 
 def _digest(path: Path) -> str:
     with path.open("rb") as file:
-        return hashlib.file_digest(file, xxh3_64).hexdigest()  # type: ignore[arg-type]
+        return hashlib.file_digest(file, xxh3_64).hexdigest()
 
 
 def counted(number: int, noun: str) -> str:

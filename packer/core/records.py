@@ -1,9 +1,9 @@
 """The records that every layer speaks in. Times are seconds from the start of the recording."""
 
-from typing import Literal, Protocol, get_args
+from typing import Annotated, Literal, Protocol, get_args
 
 import numpy as np
-from msgspec import Struct
+from msgspec import Meta, Struct
 from numpy.typing import NDArray
 
 Split = Literal["train", "validation", "test"]
@@ -52,6 +52,18 @@ class Event(Struct, frozen=True, gc=False):
     text: str
 
 
+class SourceClip(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
+    """One of the clips that a chain was joined from: its audio, and all that can decide its split."""
+
+    id: str
+    sha256: Annotated[str, Meta(pattern="^[0-9a-f]{64}$")]
+    scenario: str
+    subset: str | None = None
+    voice: str | None = None
+    start: Annotated[float, Meta(ge=0)] | None = None
+    end: Annotated[float, Meta(gt=0)] | None = None
+
+
 class Notes(Struct, frozen=True, omit_defaults=True):
     """What the input says about the content of a clip. None means "not given"."""
 
@@ -64,6 +76,7 @@ class Notes(Struct, frozen=True, omit_defaults=True):
     scores: Scores | None = None
     embedding: tuple[float, ...] | None = None
     delivery: Delivery | None = None
+    made_from: tuple[SourceClip, ...] | None = None
 
     @property
     def is_timeline(self) -> bool:

@@ -31,6 +31,7 @@ _SPELLINGS = {
     "words": ("words", "word_segments"),
     **{name: (name,) for name in ("id", "scenario", "subset", "split", "start", "end", "offset", "caption")},
     **{name: (name,) for name in ("script", "sentences", "events", "scores", "embedding", "delivery")},
+    "made_from": ("made_from",),
 }
 _COLUMNS = {
     spelling: (column, rank) for column, names in _SPELLINGS.items() for rank, spelling in enumerate(names)

@@ -1,7 +1,6 @@
 """The one reader: it scans an input, finds and hashes the audio, joins annotations and names clips."""
 
 import hashlib
-import tempfile
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
@@ -16,6 +15,7 @@ import pyarrow.compute as pc
 from packer.core.arrays import Rows, chunks, group_rows, keys_of, replaced, rows_where, to_numpy
 from packer.core.cache import Cache, Keys, PackReader
 from packer.core.errors import ClipError, DataError, UsageError
+from packer.core.files import scratch_folder
 from packer.core.processes import Mapper, process_map
 from packer.core.progress import note
 from packer.core.records import Rejection
@@ -23,6 +23,7 @@ from packer.corpus import formats, laion, values
 from packer.corpus.columns import Columns
 from packer.corpus.locating import FILE, Cells, Faults, find_audio
 from packer.corpus.naming import keep_apart, told_apart
+from packer.corpus.pieces import label_pieces
 from packer.corpus.rows import Input
 from packer.corpus.scan import Scan, given_bit, scan
 from packer.corpus.splitlists import apply_split_lists
@@ -39,7 +40,7 @@ def open_corpus(
     source: Input, mapper: Mapper | None = None, *, with_audio: bool = True, with_records: bool = True
 ) -> Iterator[Corpus]:
     """A corpus that is read afresh, into a temporary cache, and so trusts no remembered hash."""
-    with tempfile.TemporaryDirectory(prefix="packer-") as folder, process_map() as local:
+    with scratch_folder() as folder, process_map() as local:
         yield read_corpus(
             source, Cache(Path(folder)), mapper or local, with_audio=with_audio, with_records=with_records
         )
@@ -74,7 +75,7 @@ def locate_audio(corpus: Corpus, rows: Rows, audio: Path | None) -> tuple[dict[s
     """
     cells = {name: corpus[name].take(rows) for name in corpus.table.column_names}
     faults: Faults = {}
-    with tempfile.TemporaryDirectory(prefix="packer-") as folder, process_map() as mapper:
+    with scratch_folder() as folder, process_map() as mapper:
         find_audio(cells, faults, audio, Cache(Path(folder)), mapper, required=True)
     clips = list(replace(corpus, table=pa.table(cells)).clips())
     found = {clip.id: clip for row, clip in enumerate(clips) if row not in faults}
@@ -220,6 +221,7 @@ class _Reading:
             cells[name] = self._joined(name)
         if ("split", "") not in source.renames:
             apply_split_lists(cells, self.survey)
+        label_pieces(cells)
         superseded = rows_where(keep_apart(cells, self.survey, source.shared_voices))
         for name, default in ("language", source.language), ("voice", values.label(source.voice, "--voice")):
             cells[name] = cells[name].fill_null(default) if default else cells[name]
@@ -231,6 +233,7 @@ class _Reading:
         cells["has_words"] = pa.array(union & given_bit("words") > 0)
         cells["has_events"] = pa.array(union & given_bit("events") > 0)
         cells["has_transcript"] = pa.array(union & given_bit("transcript") > 0)
+        cells["is_chain"] = pa.array(union & given_bit("made_from") > 0)
         has_general = union & (given_bit("caption") | given_bit("scores")) > 0
         cells["is_described"] = pc.and_(self._joined("is_cued", strict=False).fill_null(False), has_general)
 

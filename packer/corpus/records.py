@@ -11,7 +11,7 @@ from msgspec.structs import asdict, replace
 
 from packer.core.errors import ClipError
 from packer.core.limits import MAX_ID_CHARS
-from packer.core.records import Delivery, Notes
+from packer.core.records import Delivery, Notes, SourceClip
 from packer.corpus import laion, timed, values
 from packer.corpus.headers import Renames, our_name, renamed, sort_headers, uses_of
 from packer.corpus.pathfields import path_fields
@@ -22,7 +22,7 @@ from packer.scores.names import SCORE_KEYS, is_exact_score_name, score_key, scor
 
 Value = TypeVar("Value")
 
-_STRUCTURED = ("words", "sentences", "events", "scores", "embedding")
+_STRUCTURED = ("words", "sentences", "events", "scores", "embedding", "made_from")
 _LABELS = ("id", "language", "scenario", "subset", "split", "voice")
 _DELIVERIES: dict[str, Delivery] = {"free": "free", "contained": "contained"}
 _SPAN_DIGITS = 6  # of a second: finer than a sample, and it makes offset + duration equal the next offset
@@ -212,6 +212,7 @@ def _fill_notes(row: Row, cells: dict[str, Any], score_columns: dict[str, object
         events=given("events", timed.events),
         scores=scores or None,
         embedding=given("embedding", _embedding),
+        made_from=given("made_from", _source_clips),
         delivery=_DELIVERIES.get(str(cells.get("delivery")).strip().casefold()),
     )
     if row.notes != _NO_NOTES:
@@ -241,3 +242,10 @@ def _embedding(value: object) -> tuple[float, ...] | None:
         return msgspec.convert(value, tuple[float, ...]) or None
     except msgspec.ValidationError as error:
         raise ClipError(f"embedding must be a list of numbers, not {values.shown(value)}") from error
+
+
+def _source_clips(value: object) -> tuple[SourceClip, ...] | None:
+    try:
+        return msgspec.convert(value, tuple[SourceClip, ...]) or None
+    except msgspec.ValidationError as error:
+        raise ClipError(f"made_from must list clips as `packer mine --render` does: {error}") from error

@@ -15,7 +15,7 @@ import pyarrow.compute as pc
 from msgspec import Struct
 
 from packer.audio.recordings import AudioRef, Bounds
-from packer.core.arrays import Mask, Rows, chunks, keys_of, rows_where, to_numpy, whole
+from packer.core.arrays import Mask, Rows, chunks, keys_of, rows_where, to_hex, to_numpy, whole
 from packer.core.cache import Keys, PackReader
 from packer.core.errors import DataError
 from packer.core.records import Notes, Rejection, Split
@@ -93,6 +93,7 @@ class Corpus:
     - `container`, `name`, `offset`, `size`, `stamp`: where the recording is, as in `Row`
     - `has_words`, `has_events` (given or proposed), `has_transcript`
     - `is_described`: it has a caption or scores, and so has each sentence
+    - `is_chain`: it was joined from other clips, which its notes name
     - `row`, `annotations`: the numbers of its own row and of its annotation records in the scan
 
     The notes, the records and all other columns stay in the cache until they are asked for.
@@ -168,8 +169,7 @@ class Corpus:
         table = table[rows] if isinstance(rows, slice) else table.take(rows)
         if not table["scenario"].null_count:
             return whole(table["scenario"])
-        hexes = np.frombuffer(to_numpy(table["sha256"]).tobytes().hex().encode(), "S64")
-        return whole(pc.coalesce(table["scenario"], pa.array(hexes, pa.binary()).cast(pa.string())))
+        return whole(pc.coalesce(table["scenario"], to_hex(table["sha256"])))
 
     @cached_property
     def columns(self) -> Columns:

@@ -7,7 +7,6 @@ the first did not.
 
 import os
 import re
-import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -20,7 +19,7 @@ from huggingface_hub.utils.sha import git_hash
 
 from packer.audit import verify
 from packer.core.errors import DataError, PackerError, UsageError
-from packer.core.files import atomic_write, file_stamp, sha256_file
+from packer.core.files import atomic_write, file_stamp, scratch_folder, sha256_file
 from packer.core.package import ASSETS
 from packer.core.processes import batched
 from packer.core.progress import note, progress
@@ -171,7 +170,7 @@ def _keep_remote_work(
     if not (changing := plan.uploads.keys() & remote.files.keys() & {fmt.INDEX, fmt.CARD}):
         return
     where: dict[str, Any] = {"repo_type": "dataset", "revision": remote.commit}
-    with tempfile.TemporaryDirectory(prefix="packer-") as scratch:
+    with scratch_folder() as scratch:
         with _hub_errors(repo), disable_progress_bars():
             for name in changing | (remote.files.keys() & {fmt.MANIFEST}):
                 api.hf_hub_download(repo, name, local_dir=scratch, **where)

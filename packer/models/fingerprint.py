@@ -22,6 +22,7 @@ LANDMARKS = 12
 TICK = SPEECH_RATE // 250  # samples in 4 ms, the unit of all times here
 UNUSED = 0xFFFF  # the time of each landmark that a short or silent clip lacks; they come last
 FINGERPRINT = np.dtype([("length", "<u2"), ("times", "<u2", LANDMARKS), ("shapes", "<u8", LANDMARKS)])
+SILENCE = np.array((0, UNUSED, 0), FINGERPRINT).tobytes()  # it is a copy of nothing
 
 Fingerprints = NDArray[np.void]  # [clips] of FINGERPRINT
 

@@ -22,10 +22,11 @@ from packer.core.records import SPLITS, CodecSpec, Split
 from packer.core.timebase import frame_count, to_seconds
 from packer.corpus import Clip
 from packer.pipeline.compose import Composed
-from packer.pipeline.plan import SPLIT_SOURCES, Plan
+from packer.pipeline.plan import Plan
 from packer.pipeline.references import choose_references
+from packer.pipeline.splitting import SPLIT_SOURCES
 from packer.pipeline.stages import Stage
-from packer.pipeline.texts import Texts, decode_composed
+from packer.pipeline.texts import Texts, decode_composed, read_composed
 from packer.pipeline.unit import read_result
 from packer.pipeline.work import Work
 from packer.release import format as fmt
@@ -75,10 +76,17 @@ def cut_by_frames(frames: Sequence[int] | Rows, shards: int | None) -> list[slic
 
 
 def assemble(
-    plan: Plan, rows: Rows, work: Work, texts: Texts, spec: CodecSpec, folder: Path, earlier: Path
+    plan: Plan,
+    rows: Rows,
+    sounds: Rows,
+    work: Work,
+    texts: Texts,
+    spec: CodecSpec,
+    folder: Path,
+    earlier: Path,
 ) -> list[WrittenShards]:
     """Write the shards of these rows. One that the release at `earlier` has, intact, is linked from there."""
-    shards = list(_lay_out(plan, rows, texts, spec, work.settings.shards))
+    shards = list(_lay_out(plan, rows, sounds, work, texts, spec))
     written: dict[Key, WrittenShards] = {}
     with progress("Writing shards", len(rows)) as advance:
         stored = zip(shards, work.cache.locate([shard.key for shard in shards]), strict=True)
@@ -132,9 +140,12 @@ def clip_record(
 
 
 def _lay_out(
-    plan: Plan, rows: Rows, texts: Texts, spec: CodecSpec, count: int | None
+    plan: Plan, rows: Rows, sounds: Rows, work: Work, texts: Texts, spec: CodecSpec
 ) -> Iterator[_ShardPlan]:
-    corpus = plan.corpus
+    def transcripts(rows: Rows) -> Iterator[str]:
+        return (text.transcript for text in read_composed(texts, rows, work.cache))
+
+    corpus, scenarios, count = plan.corpus, plan.scenarios(), work.settings.shards
     hashes = np.zeros(len(corpus) + 1, KEY)  # of the ids, as in `clip_key`; the last stands for no clip
     for part in chunks(len(corpus)):
         digests = (
@@ -147,12 +158,12 @@ def _lay_out(
         order = np.lexsort(halves.T[::-1])
     rows = rows[order]
     labels = keys_of(
-        "labels", texts.keys, *(corpus[n] for n in ("scenario", "subset", "voice")), plan.split_sources()
+        "labels", texts.keys, *(corpus[n] for n in ("scenario", "subset", "voice")), plan.sources
     )
     code = code_digest(__name__), versions("isal", "msgspec", "numpy", "pyarrow"), spec
     for position, split in enumerate(SPLITS):
         own = rows[plan.splits[rows] == position]
-        references = choose_references(plan, own)
+        references = choose_references(corpus, own, scenarios, sounds, transcripts)
         for number, span in enumerate(cut_by_frames(-(-texts.samples[own] // spec.frame_samples), count)):
             clips = labels[own[span]].tobytes(), hashes[references[span]].tobytes()
             yield _ShardPlan(
@@ -177,7 +188,7 @@ def _link_if_intact(earlier: Path, folder: Path, shards: list[fmt.Shard]) -> boo
 def _tasks(
     shards: list[_ShardPlan], plan: Plan, work: Work, texts: Texts
 ) -> Iterator[tuple[Split, int, Key, bytes]]:
-    corpus, sources = plan.corpus, plan.split_sources()
+    corpus, sources = plan.corpus, plan.sources
     for batch in batched(shards, len(shards), lambda shard: len(shard.rows), _LOCATED_CLIPS):
         rows, done = np.concatenate([shard.rows for shard in batch]), 0
         located = [work.cache.locate(keys[rows]) for keys in (work.keys["codes"], texts.keys)]

@@ -15,7 +15,7 @@ import pyarrow.compute as pc
 from msgspec.structs import asdict
 
 from packer import audio
-from packer.core.arrays import Rows
+from packer.core.arrays import Rows, to_hex
 from packer.core.cache import Cache
 from packer.core.errors import DataError, PackerError, UsageError
 from packer.core.files import file_stamp, sha256_file
@@ -29,12 +29,14 @@ from packer.models.pinned import pinned_models
 from packer.pipeline.assembly import assemble
 from packer.pipeline.checks import by_own_checks, keepable, too_many
 from packer.pipeline.compose import Composer
-from packer.pipeline.plan import Plan, check_no_leak, make_plan
+from packer.pipeline.leaks import check_train_is_filled, keep_apart, settle_copies
+from packer.pipeline.plan import Plan, make_plan
 from packer.pipeline.reading import read_input
 from packer.pipeline.runners import open_runner
 from packer.pipeline.runners.runner import Runner
 from packer.pipeline.selection import Selection
 from packer.pipeline.settings import Settings, load_settings
+from packer.pipeline.splitting import TRAIN
 from packer.pipeline.stages import stages_of
 from packer.pipeline.texts import Texts, compose_all
 from packer.pipeline.unit import Tally
@@ -42,7 +44,8 @@ from packer.pipeline.work import Work, share_of, with_cache
 from packer.release import Release
 from packer.release import format as fmt
 from packer.release.documents import About, write_document, write_documents
-from packer.release.folder import check_replaceable, replacing
+from packer.release.folder import check_card_survives, check_replaceable, replacing
+from packer.release.losses import check_clips_survive
 from packer.release.reader import read_document, read_manifest
 from packer.release.shards import WrittenShards, link_or_copy
 
@@ -118,18 +121,22 @@ class _Build:
         settings = self.settings
         everything = make_plan(read_input(settings, cache, self.runner.map), self.stages, settings)
         self._stop_at_faults_in_metadata(everything)
+        if "train" in settings.splits:
+            check_train_is_filled(everything)
         selection = Selection(settings.where, everything, self.stages) if settings.where else None
         everything = selection.before_work(everything) if selection else everything
-        check_no_leak(everything)
+        everything = keep_apart(everything, cache.folder)
         sizes = np.bincount(everything.splits, minlength=len(SPLITS))
         planned = {split: int(sizes[SPLITS.index(split)]) for split in settings.splits}
         if settings.dry_run:
             return BuildResult(settings.out, planned, sorted([*everything.faults, *everything.left_out]))
 
-        plan = everything.take(_rows_in(everything, settings.splits))
+        self._check_loses_nothing(everything)
+        plan = everything.take(built := _rows_in(everything, settings.splits))
         plan = plan.take(share_of(plan.corpus, settings.part))
         work = Work(plan.corpus, self.stages, settings, cache, self.runner, tallies=self.tallies)
-        work.choose_stack(_earlier_stack(settings.out))
+        earlier = _earlier_lock(settings.out)
+        work.choose_stack(earlier.stack if earlier else None)
         lock = self._lock(everything, work)
         if not settings.part:
             self._splits_to_keep(lock)  # better to hear of a mismatch before the work
@@ -142,21 +149,37 @@ class _Build:
         rejections = sorted([*plan.faults, *plan.left_out, *texts.rejections, *unselected])
         if settings.part:
             return BuildResult(settings.out, planned, rejections)
+        sounds, copies = settle_copies(everything, built, work)
+        is_copy = np.isin(rows, list(copies))
+        rejections, rows = sorted([*rejections, *map(copies.__getitem__, rows[is_copy])]), rows[~is_copy]
         self._stop_at_many_left_out(plan, rejections)
         if rejections and not len(rows) and (settings.split == "all" or not len(everything.corpus)):
             raise ClipsRejected(rejections, plan.origins, "No clip is left, so no release was written.")
+        if planned.get("train") and not selection and not (plan.splits[rows] == TRAIN).any():
+            raise ClipsRejected(rejections, plan.origins, "No train clip is left, so no release was written.")
 
         out = settings.out.resolve()
         with replacing(out) as staged:
             check_replaceable(out)  # again: the work may have taken hours
+            self._check_loses_nothing(everything)
             kept = self._splits_to_keep(lock)
             written, theirs = _carry_over(kept, everything, out, staged)
-            written += assemble(plan, rows, work, texts, self.spec, staged, out)
+            written += assemble(plan, rows, sounds, work, texts, self.spec, staged, out)
             manifest = self._write_documents(staged, written, kept, [*rejections, *theirs], lock)
             write_document(staged / fmt.RUN, run := self._describe_run(len(rows), lock.stack, written))
         return BuildResult(
             settings.out, planned, rejections, manifest, run, tuple(self._advice(plan, rows, texts))
         )
+
+    def _check_loses_nothing(self, plan: Plan) -> None:
+        settings = self.settings
+        if settings.replace or settings.part:
+            return
+        check_card_survives(settings.out)
+        earlier = _earlier_lock(settings.out)
+        if earlier and earlier.settings.limit is None and earlier.plan_sha256 != plan.sha256:
+            audio, listed = to_hex(plan.corpus["sha256"]), (rejection.id for rejection in plan.left_out)
+            check_clips_survive(settings.out, settings.out / fmt.INDEX, audio, listed, bool(settings.limit))
 
     def _stop_at_faults_in_metadata(self, plan: Plan) -> None:
         duplicates = plan.corpus.duplicate_ids
@@ -187,7 +210,7 @@ class _Build:
         in_feeders = {name for stage in self.stages if not stage.on_device for name in stage.libraries}
         return fmt.Lock(
             packer=VERSION,
-            plan_sha256=everything.sha256(),
+            plan_sha256=everything.sha256,
             instruction_format=wording.format_id,
             codec=self.spec,
             models={name: pinned_models()[name] for stage in used for name in stage.pinned_models()},
@@ -209,6 +232,7 @@ class _Build:
                 column=sorted(settings.column),
                 path_fields=settings.path_fields,
                 shared_voices=settings.shared_voices,
+                split_by=settings.split_by,
             ),
         )
 
@@ -281,9 +305,9 @@ def _rows_in(plan: Plan, splits: Sequence[Split]) -> Rows:
     return np.flatnonzero(np.isin(plan.splits, [SPLITS.index(split) for split in splits]))
 
 
-def _earlier_stack(out: Path) -> fmt.Stack | None:
+def _earlier_lock(out: Path) -> fmt.Lock | None:
     try:
-        return read_document(out, fmt.LOCK, fmt.Lock).stack
+        return read_document(out, fmt.LOCK, fmt.Lock)
     except PackerError:
         return None
 

@@ -15,7 +15,8 @@ CAUSES = {
     "unclear_speech": "The recordings are probably too noisy for the recogniser. Give transcripts",
 }
 
-_NOT_OUR_OWN = ("input", "exclude", "where", "max-wer")  # broken clips, and those that the user asked to drop
+# Broken clips, those that the user asked to drop, and those whose audio is packed anyway.
+_NOT_OUR_OWN = ("input", "exclude", "where", "max-wer", "copy")
 _MOST_LEFT_OUT = 0.25
 
 

@@ -110,6 +110,8 @@ def compose(
         events=events,
         measurements=measurements,
         script_wer=script_wer,
+        fingerprint=results.get("fingerprint"),
+        made_from=notes.made_from or (),
     )
     return Composed(
         samples=samples,

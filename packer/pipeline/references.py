@@ -1,37 +1,93 @@
 """Choosing each clip's reference: another clip of its voice, for a model to clone."""
 
+from collections.abc import Callable, Iterable
+
 import numpy as np
+from rapidfuzz.distance import Levenshtein
 
-from packer.core.arrays import Rows, to_numpy
-from packer.pipeline.plan import Plan
+from packer.core.arrays import Mask, Rows, to_numpy
+from packer.core.text import comparable_words
+from packer.corpus import Corpus
+
+_TRIES = 32  # for each clip, which keeps the time linear. A run of unfit clips counts as one
+_MOST_SIMILAR = 0.5  # of the words, by edit distance: two takes of one text are seldom recognised alike
+
+Transcripts = Callable[[Rows], Iterable[str]]
 
 
-def choose_references(plan: Plan, rows: Rows) -> Rows:
+def choose_references(
+    corpus: Corpus, rows: Rows, scenarios: Rows, sounds: Rows, transcripts: Transcripts
+) -> Rows:
     """For the rows of one split, ordered by key: the row of each one's reference, or -1.
 
-    That is the voice's next clip that is of another scenario and shares no audio with it. Keys are hashes, so
-    the choice is as good as random, and a new clip changes only its neighbours' references.
+    That is the voice's next clip with other audio and another scenario, or failing that, with other audio and
+    other words. Keys are hashes, so the choice is as good as random, and a new clip changes only its
+    neighbours' references. `scenarios` and `sounds` number the clips of the corpus; copies have one sound.
     """
-    corpus, chosen = plan.corpus, np.full(len(rows), -1)
     voices = to_numpy(corpus["voice"].take(rows).dictionary_encode().indices.fill_null(-1))
     order = np.argsort(voices, kind="stable")[np.count_nonzero(voices < 0) :]
-    voices, clips = voices[order], rows[order]
-    first = np.searchsorted(voices, voices)
-    count = np.searchsorted(voices, voices, side="right") - first
-    groups, recordings = plan.groups[clips], to_numpy(corpus["sha256"])
-    starts, ends = to_numpy(corpus["start"].fill_null(0)), to_numpy(corpus["end"].fill_null(np.inf))
-    # How many clips it is to the end of each run of one scenario, so that a run is passed in one step.
-    run_ends = np.flatnonzero((np.diff(groups, append=-1) != 0) | (np.diff(voices, append=-1) != 0)) + 1
-    run_left = np.repeat(run_ends, np.diff(run_ends, prepend=0)) - np.arange(len(clips))
+    rings = _Rings(corpus, rows[order], voices[order])
+    found = rings.search(np.arange(len(order)), [scenarios, sounds])
+    if len(lacking := np.flatnonzero((found < 0) & (rings.count > 1))):
+        needed = rings.clips[np.isin(rings.first, rings.first[lacking])]
+        said = {
+            row: " ".join(comparable_words(text))
+            for row, text in zip(needed.tolist(), transcripts(needed), strict=True)
+        }
 
-    seeking, steps = np.arange(len(clips)), run_left.copy()
-    while len(seeking := seeking[steps[seeking] < count[seeking]]):
-        other = first[seeking] + (seeking - first[seeking] + steps[seeking]) % count[seeking]
-        one, two = clips[seeking], clips[other]
-        same_scenario = groups[seeking] == groups[other]
-        overlap = (recordings[one] == recordings[two]) & (starts[one] < ends[two]) & (starts[two] < ends[one])
-        fits = ~(same_scenario | overlap)
-        chosen[order[seeking[fits]]] = two[fits]
-        steps[seeking] += np.where(same_scenario, run_left[other], 1)
-        seeking = seeking[~fits]
+        def have_other_words(ones: Rows, others: Rows) -> Mask:
+            pairs = zip(ones.tolist(), others.tolist(), strict=True)
+            shares = (Levenshtein.normalized_similarity(said[a].split(), said[b].split()) for a, b in pairs)
+            return np.fromiter(shares, float, len(ones)) < _MOST_SIMILAR
+
+        found[lacking] = rings.search(lacking, [sounds], have_other_words)
+    chosen = np.full(len(rows), -1)
+    chosen[order] = found
     return chosen
+
+
+class _Rings:
+    """The clips of each voice in a ring, in which each looks ahead for its reference."""
+
+    def __init__(self, corpus: Corpus, clips: Rows, voices: Rows) -> None:
+        self.clips = clips
+        self.first = np.searchsorted(voices, voices)  # for each position, that of its voice's first clip
+        self.count = np.searchsorted(voices, voices, side="right") - self.first
+        self._recordings = to_numpy(corpus["sha256"])
+        self._starts, self._ends = (
+            to_numpy(corpus["start"].fill_null(0)),
+            to_numpy(corpus["end"].fill_null(np.inf)),
+        )
+
+    def search(
+        self, positions: Rows, labels: list[Rows], fits: Callable[[Rows, Rows], Mask] | None = None
+    ) -> Rows:
+        """For each position, the row of the next clip that differs in every label and does not overlap."""
+        found, steps = np.full(len(positions), -1), np.ones(len(positions), np.intp)
+        runs = [self._run_left(label[self.clips]) for label in labels]
+        seeking = np.arange(len(positions))
+        for _ in range(_TRIES):
+            if not len(seeking := seeking[steps[seeking] < self.count[positions[seeking]]]):
+                break
+            own = positions[seeking]
+            ahead = self.first[own] + (own - self.first[own] + steps[seeking]) % self.count[own]
+            one, other = self.clips[own], self.clips[ahead]
+            skips = self._overlap(one, other).astype(np.intp)
+            for label, run_left in zip(labels, runs, strict=True):
+                skips = np.maximum(skips, run_left[ahead] * (label[one] == label[other]))
+            if fits:
+                skips[skips == 0] = ~fits(one[skips == 0], other[skips == 0])
+            found[seeking[skips == 0]] = other[skips == 0]
+            steps[seeking] += skips
+            seeking = seeking[skips > 0]
+        return found
+
+    def _overlap(self, one: Rows, other: Rows) -> Mask:
+        meet = (self._starts[one] < self._ends[other]) & (self._starts[other] < self._ends[one])
+        overlap: Mask = meet & (self._recordings[one] == self._recordings[other])
+        return overlap
+
+    def _run_left(self, labels: Rows) -> Rows:
+        """How many clips it is to the end of each run of one label, so that a run is passed in one step."""
+        ends = np.flatnonzero((np.diff(labels, append=-1) != 0) | (np.diff(self.first, append=-1) != 0)) + 1
+        return np.repeat(ends, np.diff(ends, prepend=0)) - np.arange(len(labels))

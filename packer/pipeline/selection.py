@@ -12,7 +12,8 @@ from packer.core.errors import UsageError
 from packer.core.records import SPLITS, CodecSpec, Rejection
 from packer.core.where import Where
 from packer.pipeline.assembly import clip_record
-from packer.pipeline.plan import SPLIT_SOURCES, Plan
+from packer.pipeline.plan import Plan
+from packer.pipeline.splitting import SPLIT_SOURCES
 from packer.pipeline.stages import Stage
 from packer.pipeline.texts import Texts, read_composed
 from packer.release import format as fmt
@@ -80,7 +81,7 @@ class Selection:
         table = corpus.columns.table(dict.fromkeys(["id", *(n for n in self._known if n not in _PLANNED)]))
         planned = {
             "split": lambda: pa.array(SPLITS).take(plan.splits),
-            "split_source": lambda: pa.array(SPLIT_SOURCES).take(plan.split_sources()),
+            "split_source": lambda: pa.array(SPLIT_SOURCES).take(plan.sources),
             "scenario": lambda: corpus.scenarios(slice(None)),
             "audio_sha256": lambda: pa.array(
                 [digest.hex() for digest in corpus["sha256"].to_pylist()], pa.string()

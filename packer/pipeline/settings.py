@@ -16,7 +16,7 @@ from packer.core.errors import UsageError
 from packer.core.hardware import DeviceChoice, PrecisionChoice
 from packer.core.languages import language_code
 from packer.core.records import DEFAULT_CODEBOOKS, SPLITS, Split
-from packer.core.splits import DEFAULT_RATIOS, DEFAULT_SEED
+from packer.core.splits import DEFAULT_RATIOS, DEFAULT_SEED, SplitBy
 from packer.models.pinned import pinned_models
 
 CONFIG_FILE = Path("packer.toml")
@@ -52,8 +52,10 @@ class Settings(Struct, frozen=True, kw_only=True):
     seed: Annotated[int, Meta(ge=0, le=2**63 - 1)] = DEFAULT_SEED
     ratios: tuple[Share, Share, Share] = DEFAULT_RATIOS
     holdout: Path | None = None
+    split_by: SplitBy = "scenario"
 
     out: Path = Path("release")
+    replace: bool = False
     shards: Positive | None = None
     title: str = "Speech training set"
     description: str | None = None

@@ -34,6 +34,7 @@ input = "clips.csv"
 
 # Clips of one scenario (a text, a scene, a session) stay in one split.
 # With under 100 scenarios, larger shares keep validation and test from being empty.
+# split_by = "scenario"  # or "voice" to hold out speakers, or "clip" for one long recording
 # ratios = [96, 2, 2]
 # seed = 20261011
 

@@ -15,9 +15,10 @@ from msgspec import Struct
 
 from packer import audio
 from packer.audio.recordings import Bounds, UnreadableError, hash_mismatch, split_spans
-from packer.audio.spool import AudioFormat, Spooled, SpoolWriter, spool_blocks, spool_folder
+from packer.audio.spool import AudioFormat, Spooled, SpoolWriter, spool_blocks
 from packer.core.cache import Key, Location, PackReader, write_pack
 from packer.core.errors import ClipError
+from packer.core.files import scratch_folder
 from packer.core.hardware import Placement
 from packer.core.processes import Result, batched
 from packer.corpus import Clip
@@ -109,7 +110,7 @@ def read_result(stage: Stage, stored: bytes) -> Any:
 def run_unit(job: Job, unit: Unit, feeders: Submit, device: Submit, placement: Placement) -> UnitResult:
     """Runners keep a few units going for each worker, so that the device never waits for the feeders."""
     result = UnitResult(defaultdict(Tally), {})
-    with spool_folder() as spool:
+    with scratch_folder() as spool:
         batches = batched(unit, _FEEDER_CLIPS, lambda r: sum(work.guessed_s for work in r), _FEEDER_AUDIO_S)
         decoded: dict[int, _Decoded] = {}
         hashes: dict[Key, bytes] = {}

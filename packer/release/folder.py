@@ -12,14 +12,18 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+import msgspec
+
 from packer.core.errors import UsageError
-from packer.core.files import atomic_write, sync
+from packer.core.files import atomic_write, sync, writing_in
 from packer.core.package import ASSETS
 from packer.core.progress import note
 from packer.release import format as fmt
+from packer.release.losses import check_edits_survive
 from packer.release.prose import card_bytes, edits_in, read_card, with_edits
 
 _OUR_FILES = (fmt.CARD, fmt.MANIFEST, fmt.LOCK, fmt.INDEX, fmt.REJECTED, fmt.RUN)
+_EARLIER_CARD = "README.format-1.md"
 _OUR_FOLDERS = re.compile(rf"{fmt.LICENSES}|(data|sidecars)(/(train|validation|test))?")
 
 
@@ -56,8 +60,9 @@ def replacing(folder: Path) -> Iterator[Path]:
         _settle(folder)
         staged.mkdir()
         try:
-            yield staged
-            _carry_edits(folder / fmt.CARD, staged / fmt.CARD)
+            with writing_in(folder.parent):
+                yield staged
+            _carry_edits(folder, staged)
             for parent, _, _ in os.walk(staged):
                 sync(Path(parent))
             if folder.exists():
@@ -77,10 +82,27 @@ def recover(folder: Path) -> None:
             _settle(folder)
 
 
-def _carry_edits(earlier: Path, card: Path) -> None:
-    if edits := edits_in(read_card(earlier)):
-        with atomic_write(card) as file:
-            file.write(card_bytes(with_edits(read_card(card), edits)))
+def check_card_survives(folder: Path) -> None:
+    if not _is_format_1(folder):
+        check_edits_survive(folder / fmt.CARD, edits_in(read_card(folder / fmt.CARD)))
+
+
+def _carry_edits(folder: Path, staged: Path) -> None:
+    """A card of format 1 cannot show whether it was edited, so it is kept whole."""
+    earlier = read_card(folder / fmt.CARD)
+    if edits := edits_in(earlier):
+        with atomic_write(staged / fmt.CARD) as file:
+            file.write(card_bytes(with_edits(read_card(staged / fmt.CARD), edits)))
+        if _is_format_1(folder):
+            with atomic_write(staged / _EARLIER_CARD) as file:
+                file.write(card_bytes(earlier))
+            note(f"Note: The earlier card is kept as {folder / _EARLIER_CARD}, in case you wrote in it.")
+
+
+def _is_format_1(folder: Path) -> bool:
+    with suppress(OSError, ValueError, RecursionError, msgspec.DecodeError):
+        return msgspec.json.decode((folder / fmt.MANIFEST).read_bytes(), type=dict).get("format_version") == 1
+    return False
 
 
 def _sibling(folder: Path, role: str) -> Path:

@@ -14,7 +14,9 @@ from msgspec import Meta, Struct, inspect
 from packer.core.hardware import Precision
 from packer.core.limits import LONG_CLIP_S
 from packer.core.package import ASSETS
-from packer.core.records import CodecSpec, Event, Rejection, Split, Word
+from packer.core.records import CodecSpec, Event, Rejection, SourceClip, Split, Word
+from packer.core.splits import SplitBy, SplitRule
+from packer.models.fingerprint import FINGERPRINT
 from packer.models.pinned import PinnedModel
 
 FORMAT_VERSION: Final = 2
@@ -49,6 +51,7 @@ MEANINGS = {
     "language": "It is spoken in another language than the one given",
     "unclear_speech": "The recogniser is too unsure of its words",
     "input": "Its audio or its record is broken",
+    "copy": "Its audio is also in another split",
     "exclude": "Excluded on review",
     "max-wer": "Its words differ too much from its script",
     "where": "It does not meet the build's condition",
@@ -57,7 +60,7 @@ MEANINGS = {
 ShardKind = Literal["data", "sidecars"]
 CaptionSource = Literal["given", "scores", "measured", "plain"]
 WordsSource = Literal["given", "transcript", "recognised"]
-SplitSource = Literal["seeded", "given", "holdout"]
+SplitSource = Literal["seeded", "given", "holdout", "joined"]
 
 SHARD_PATTERN = r"^(data|sidecars)/(train|validation|test)/(train|validation|test)-[0-9]{5,}\.tar$"
 ShardPath = Annotated[str, Meta(pattern=SHARD_PATTERN)]
@@ -65,6 +68,7 @@ Sha256 = Annotated[str, Meta(pattern="^[0-9a-f]{64}$")]
 Xxh3 = Annotated[str, Meta(pattern="^[0-9a-f]{16}$", description="XXH3-64 of the member's bytes")]
 Count = Annotated[int, Meta(ge=0)]
 Positive = Annotated[int, Meta(ge=1)]
+Fingerprint = Annotated[bytes, Meta(min_length=FINGERPRINT.itemsize, max_length=FINGERPRINT.itemsize)]
 Seconds = Annotated[float, Meta(ge=0)]
 
 
@@ -144,6 +148,12 @@ class SidecarSummary(Struct, kw_only=True):
     events: tuple[Event, ...]
     measurements: dict[str, float]
     script_wer: Annotated[float | None, Meta(description="Word error rate against the intended script")]
+    fingerprint: Annotated[
+        Fingerprint | None, Meta(description="Copies nearly share it; null in format 1")
+    ] = None
+    made_from: Annotated[
+        tuple[SourceClip, ...], Meta(description="The clips that a chain was joined from")
+    ] = ()
 
     def all_measurements(self) -> dict[str, float]:
         """The clip's measurements as the index has them, which is with `script_wer`."""
@@ -218,6 +228,10 @@ class LockedSettings(Struct, frozen=True, kw_only=True):
     column: list[str] = []
     path_fields: str | None = None
     shared_voices: bool = False
+    split_by: SplitBy = "scenario"
+
+    def split_rule(self) -> SplitRule:
+        return SplitRule(self.seed, self.ratios, frozenset(self.holdout), self.split_by)
 
 
 class Lock(Struct, frozen=True, kw_only=True):

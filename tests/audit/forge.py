@@ -80,6 +80,8 @@ class Forge:
         clip = deepcopy(self[clip_id])
         clip.key = fmt.clip_key(new_id)
         clip.record.update(id=new_id, reference_id=None, **fields)
+        if "audio_sha256" in fields:  # it stands for another recording
+            clip.sidecar["fingerprint"] = None
         self.clips.append(clip)
         return clip
 

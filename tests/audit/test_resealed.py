@@ -2,7 +2,6 @@
 
 import gzip
 from itertools import permutations
-from types import SimpleNamespace
 
 import numpy as np
 import pyarrow as pa
@@ -12,10 +11,10 @@ from hypothesis import strategies as st
 from msgspec import Raw
 
 from packer.audit import verify
+from packer.audit.clips import CLIPS_SCHEMA
 from packer.audit.leakage import Spans
 from packer.core.records import SPLITS, Rejection
 from packer.release import open_release
-from packer.release.index import index_schema
 from tests.audit.forge import errors_of, npy, warnings_of
 
 CLIP = "en-station-1"  # in train; two sentences with a pause between them
@@ -96,6 +95,12 @@ def moved_against_the_seed(forge):
     forge.copy(CLIP, "twin", scenario="kitchen-2", audio_sha256="0" * 64).move("test", "seeded")
 
 
+def guest_in_test(forge):
+    for clip in forge.clips:
+        clip.record["reference_id"] = None
+    forge[TEST].record["voice"] = "guest"
+
+
 def reference_of_its_scenario(forge):
     forge.copy(CLIP, "twin", audio_sha256="0" * 64)
     forge[CLIP].record["reference_id"] = "twin"
@@ -156,6 +161,7 @@ DAMAGE = {
     "a sidecar lost": (sidecar(None), "sidecar-members shard-count"),
     "two sidecars exchanged": (sidecars_exchanged, "instruction-words instruction-cues sidecar-times"),
     "a scenario in two splits": (scenario_in_two_splits, "leak-scenario"),
+    "a fingerprint of another size": (lambda f: f[CLIP].sidecar.update(fingerprint="AAAA"), "schema"),
     "identical audio in two splits": (audio_in_two_splits, "leak-audio"),
     "an end without a start": (record(end=9.0), "record"),
     "a span of another length": (record(start=1.0, end=9.0), "frames"),
@@ -250,7 +256,7 @@ DOUBTS = {
     "words too fast": (lambda f: f[CLIP].say(LONG, end=1.0), "word-rate"),
     "stuck codes": (stuck, "stuck-codes"),
     "one file's codes for another": (lambda f: f.copy(CLIP, "twin", audio_sha256="0" * 64), "same-codes"),
-    "a voice only in test": (lambda f: f[TEST].record.update(voice="guest"), "voice-absent"),
+    "a voice only in test": (guest_in_test, "voice-absent"),
     "a main voice never tested": (many_in_train(voice="star"), "voice-absent"),
     "a main language never tested": (many_in_train(language="fr", voice=None), "language-absent"),
     "an empty split": (lambda f: [f.drop(f"{code}-harbour-34") for code in ("en", "de")], "split-empty"),
@@ -307,7 +313,7 @@ def test_the_sweep_finds_what_comparing_all_pairs_finds(clips):
         {"audio_sha256": name, "start": at, "end": at + length if length else None}
         for name, at, length, _ in clips
     ]
-    spans = Spans(SimpleNamespace(table=pa.Table.from_pylist(rows, index_schema())))
+    spans = Spans(pa.Table.from_pylist(rows, CLIPS_SCHEMA))
     splits = [split for *_, split in clips]
     expected = {
         row

@@ -24,8 +24,8 @@ RISING = Rule(axis="Anger", max_step=0.5, lengths=(3,))
 HALVES = SplitRule(ratios=(50, 0, 50))
 
 
-def tone(level, seconds=1.0, rate=16_000, channels=1):
-    wave = level * np.sin(2 * np.pi * 997 * np.arange(round(seconds * rate)) / rate)
+def tone(level, seconds=1.0, rate=16_000, channels=1, hz=997):
+    wave = level * np.sin(2 * np.pi * hz * np.arange(round(seconds * rate)) / rate)
     return audio.Audio(np.tile(wave.astype(np.float32)[:, None], channels), rate)
 
 
@@ -75,7 +75,10 @@ def manifest(tmp_path):
     for track, splits in enumerate((["train"] * 3, ["test"] * 3, ["train", "test", "test"])):
         for n, split in enumerate(splits):
             name = f"take{3 * track + n + 8}"
-            audio.write(tmp_path / f"audio/{name}.wav", tone(0.02 * 4**n + track / 100, 1 + n / 2))
+            audio.write(
+                tmp_path / f"audio/{name}.wav",
+                tone(0.02 * 4**n + track / 100, 1 + n / 2, hz=300 + 170 * len(rows)),
+            )
             rows.append(
                 {
                     "id": name,
@@ -132,31 +135,56 @@ def test_given_splits_and_holdouts_win_over_the_seed(manifest, tmp_path):
     assert [card.rendering.split for card in mined.cards] == ["test", "validation"]
 
 
-def test_a_release_nearby_decides_the_splits(manifest, tmp_path, build):
-    def render(*flags, status=0):
-        rising = ("--axis", "Anger", "--max-step", 0.5, "--length", 3, "--render")
-        return run_packer("mine", manifest, "--out", "out", *rising, *flags, status=status, cwd=tmp_path)
+def test_a_named_release_decides_the_splits(manifest, tmp_path, build):
+    def splits(**splitting):
+        mine(Input(manifest), tmp_path / "out", RISING, Options(render=Splitting(**splitting)))
+        return [row.get("split") for row in read_jsonl(tmp_path / "out/clips.jsonl")]
 
-    def splits():
-        return [row["split"] for row in read_jsonl(tmp_path / "out/clips.jsonl")]
-
-    build(manifest, out=tmp_path / "halves", ratios="50,0,50")
-    assert "in halves" in render().stderr
-    assert splits() == ["train", "test"]
-    assert "would leak" in render("--ratios", "100,0,0", status=2).stderr
-
-    build(manifest, out=tmp_path / "held", ratios="0,100,0")
-    assert "in different splits" in render(status=2).stderr
-    render("--release", "held")
-    assert splits() == ["validation"] * 3
-
-
-def test_without_a_release_the_assumed_rule_is_named(manifest, tmp_path, capsys):
-    mine(Input(manifest), tmp_path / "out", RISING, Options(render=Splitting(HALVES)))
-    assert "--seed 20261011 --ratios 50,0,50" in capsys.readouterr().err
-    unrelated = Splitting(releases=[DATA / "format-1"], required=True)
+    halves = build(manifest, out=tmp_path / "halves", ratios="50,0,50").path
+    assert splits(release=halves) == ["train", "test"]
+    assert splits() == [None] * 3  # a release that is merely nearby decides nothing
+    with pytest.raises(UsageError, match="would leak"):
+        splits(rule=SplitRule(ratios=(1, 0, 0)), insist=True, release=halves)
     with pytest.raises(UsageError, match="holds none"):
-        mine(Input(manifest), tmp_path / "out", RISING, Options(render=unrelated))
+        splits(release=DATA / "format-1")
+
+
+def test_a_chain_knows_all_of_its_sources(manifest, tmp_path, build):
+    rows = [row | {"scenario": row["id"]} for row in read_jsonl(manifest)[:3]]
+    mine(Input(write_jsonl(manifest, rows)), tmp_path / "out", RISING, Options(render=Splitting()))
+    (chain,) = read_jsonl(tmp_path / "out/clips.jsonl")
+    chain["audio"] = f"out/{chain['audio']}"
+    (holdout := tmp_path / "holdout.txt").write_text("set:take9")  # its second clip
+
+    def built_from(own, name, **settings):
+        return build(write_jsonl(tmp_path / "m.jsonl", own), out=tmp_path / name, **settings)
+
+    (rejection,) = built_from([*rows, chain], "both", holdout=holdout).rejections
+    assert rejection.id == chain["id"] and "holds the audio of 'take9'" in rejection.reason
+    for own in ([chain | {"split": "train"}], [rows[1] | {"split": "test"}, chain | {"split": "train"}]):
+        with pytest.raises(DataError, match=r"holds the audio of 'take9'.*\n.*Mine chains again"):
+            built_from(own, "refused", holdout=holdout)
+    renamed = rows[1] | {"scenario": "other", "split": "test"}
+    with pytest.raises(
+        DataError, match=f"'take9' is given the split test, but has the audio of '{chain['id']}'"
+    ):
+        built_from([renamed, chain], "refused")
+
+    chains, clips = built_from([chain], "chains").path, built_from(rows, "clips", holdout=holdout).path
+    assert packer.verify(chains).ok
+    for one, other in ((chains, clips), (clips, chains)):
+        assert {error.check for error in packer.verify(one, beside=[other]).errors} == {
+            "leak-audio",
+            "leak-scenario",
+        }
+
+
+def test_free_order_looks_for_chains_within_a_split(manifest, tmp_path):
+    rows = [{name: cell for name, cell in row.items() if name != "scenario"} for row in read_jsonl(manifest)]
+    rule, options = Rule("B1", "Anger", max_step=0.7, lengths=(2,)), Options("free", render=Splitting(HALVES))
+    mined = mine(Input(write_jsonl(manifest, rows)), tmp_path / "out", rule, options)
+    assert mined.rendered == mined.chains > 1
+    assert {row["split"] for row in read_jsonl(tmp_path / "out/clips.jsonl")} == {"train", "test"}
 
 
 def test_missing_audio_is_named(manifest, tmp_path):

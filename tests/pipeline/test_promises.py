@@ -78,7 +78,7 @@ def test_a_wrong_hash_is_rejected_even_when_its_codes_are_cached(build, rows, sa
     ],
 )
 def test_a_leak_stops_the_build_even_when_skipping(build, rows, save, first, second):
-    with pytest.raises(DataError, match=r"train \('clip-0'\) and test \('clip-1'\)"):
+    with pytest.raises(DataError, match=r"would leak(?=.*\n.*'clip-0')(?=.*\n.*'clip-1')"):
         build(save([rows[0] | first, rows[1] | second]), skip_bad=True, runner=NoModels)
 
 
@@ -219,7 +219,7 @@ def test_caption_sources(build, rows, save, change, settings, source):
 
 def test_a_holdout_that_lacks_the_subset_is_refused(build, rows, save, tmp_path):
     (tmp_path / "holdout.txt").write_text("scene-0")
-    with pytest.raises(UsageError, match="Write 'plays:scene-0'"):
+    with pytest.raises(UsageError, match="did you mean 'plays:scene-0'"):
         build(save([rows[0] | {"subset": "plays"}]), holdout=tmp_path / "holdout.txt")
 
 

@@ -10,6 +10,7 @@ import numpy as np
 from msgspec import Struct
 from msgspec.structs import replace
 
+from packer.core.arrays import Rows
 from packer.core.errors import DataError, UsageError
 from packer.core.output import counted, output_folder, write_csv, write_jsonl
 from packer.corpus import Columns, Corpus, Input, open_columns, open_corpus
@@ -25,7 +26,7 @@ from packer.curate.mining.chains import (
 )
 from packer.curate.mining.rules import TIERS, Axis, Rule, RuleScores, tiers_reached
 from packer.curate.mining.search import Order, search_of, speaker_check
-from packer.curate.mining.splitting import Splitting
+from packer.curate.mining.splitting import Splitting, splits_of
 from packer.curate.ranking import each_axis
 from packer.report.pages import write_page
 from packer.scores.names import KNOWN_SCORES
@@ -66,7 +67,10 @@ def mine(source: Input, out: Path, rule: Rule, options: Options) -> Mined:
                 f"--ranks {options.ranks} does not rank {unranked[0]}. Rank a table that has it."
             )
         speakers = speaker_check(table, options.clones)
-        search = search_of(table, options.order, speakers)
+        splits = None
+        if options.render and options.order == "free":
+            splits = splits_of(corpus, np.arange(len(corpus)), source.audio, options.render)
+        search = search_of(table, options.order, speakers, splits)
 
         def ranked(name: str) -> Axis:
             raw = table.numbers(name)
@@ -98,7 +102,7 @@ def mine(source: Input, out: Path, rule: Rule, options: Options) -> Mined:
                 with open_columns(Input(options.compare)) as converted:
                     _compare(mined, found, converted, scales, folder)
             if options.render:
-                _render(mined, found, corpus, source.audio, options.render, folder)
+                _render(mined, found, corpus, source.audio, options.render, splits, folder)
         write_csv(folder / "tiers.csv", ("rule", "axis", "T", "k", "chains"), _tier_rows(mined))
         _write_page(mined, folder)
     return mined
@@ -143,11 +147,17 @@ def _compare(
 
 
 def _render(
-    mined: Mined, found: KeptChains, corpus: Corpus, audio: Path | None, splitting: Splitting, folder: Path
+    mined: Mined,
+    found: KeptChains,
+    corpus: Corpus,
+    audio: Path | None,
+    splitting: Splitting,
+    splits: Rows | None,
+    folder: Path,
 ) -> None:
     from packer.curate.mining.rendering import render  # SciPy's filters take half a second to import
 
-    renderings, mined.not_rendered = render(list(found), corpus, audio, splitting, folder)
+    renderings, mined.not_rendered = render(list(found), corpus, audio, splitting, splits, folder)
     mined.rendered = len(renderings)
     for card in mined.cards:
         card.rendering = renderings.get(card.chain.id)

@@ -19,13 +19,14 @@ from scipy.ndimage import minimum_filter1d, uniform_filter1d
 from packer import audio
 from packer.audio import Audio, convert
 from packer.audio.recordings import WHOLE, read_span, read_spans
+from packer.core.arrays import Rows
 from packer.core.cache import PackReader
 from packer.core.errors import ClipError, DataError, UsageError
 from packer.core.limits import MAX_RECORDING_S
 from packer.core.output import write_jsonl
 from packer.core.processes import Mapper, process_map
 from packer.core.progress import progress
-from packer.core.records import Event, Notes, Samples, Scores, Sentence, Split, Word
+from packer.core.records import SPLITS, Event, Notes, Samples, Scores, Sentence, SourceClip, Split, Word
 from packer.core.timebase import to_samples, to_seconds
 from packer.corpus import Clip, Corpus, locate_audio
 from packer.corpus.rows import spoken_text
@@ -61,24 +62,37 @@ class _ChainToRender(NamedTuple):
     chain: Chain
     noted: list[_NotedClip]
     split: Split
+    states_split: bool  # else `build` puts it where its own settings put the chain's clips
 
 
 def render(
-    chains: Sequence[Chain], corpus: Corpus, audio_folder: Path | None, splitting: Splitting, folder: Path
+    chains: Sequence[Chain],
+    corpus: Corpus,
+    audio_folder: Path | None,
+    splitting: Splitting,
+    splits: Rows | None,
+    folder: Path,
 ) -> tuple[dict[str, Rendering], dict[str, str]]:
-    """Writes `audio/` and `clips.jsonl`. Returns the renderings, and why the rest have none, by chain id."""
+    """Writes `audio/` and `clips.jsonl`. Returns the renderings, and why the rest have none, by chain id.
+
+    `splits` are those of all the corpus's clips, if they are known already.
+    """
     noted = _noted_clips(corpus, {clip for chain in chains for clip in chain.clips}, audio_folder)
-    split_of = splits_of([one.clip for one in noted.values()], splitting)
+    rows_used = corpus.rows_of(list(noted))
+    numbers = splits_of(corpus, rows_used, audio_folder, splitting) if splits is None else splits[rows_used]
+    split_of = dict(
+        zip(corpus["id"].take(rows_used).to_pylist(), map(SPLITS.__getitem__, numbers), strict=True)
+    )
     tasks, left_out = [], {}
     for chain in chains:
         own = [noted[clip] for clip in chain.clips]
-        splits = {split_of[clip] for clip in chain.clips}
-        if len(splits) > 1:
+        if len({split_of[clip] for clip in chain.clips}) > 1:
             left_out[chain.id] = MIXED_SPLITS
         elif len({one.clip.language for one in own}) > 1:
             left_out[chain.id] = "its clips are in different languages"
         else:
-            tasks.append(_ChainToRender(chain, own, splits.pop()))
+            states_split = splitting.is_stated or any(one.clip.split for one in own)
+            tasks.append(_ChainToRender(chain, own, split_of[chain.clips[0]], states_split))
     renderings = {}
 
     def rows(mapper: Mapper, scratch: Path) -> Iterator[dict[str, object]]:
@@ -153,15 +167,23 @@ def _render(folder: Path, scratch: Path, task: _ChainToRender) -> tuple[Renderin
         "voice": first.voice,
         "scenario": first.scenario,
         "subset": first.subset,
-        "split": task.split,
+        "split": task.split if task.states_split else None,
         **notes,
         "clips": task.chain.clips,
+        "made_from": [source for one in task.noted for source in _sources(one)],
         "starts_s": rendering.starts_s,
         "gains_db": gains_db,
         "lufs": lufs,
         "chain": task.chain,
     }
     return rendering, {column: value for column, value in row.items() if value is not None}
+
+
+def _sources(noted: _NotedClip) -> list[SourceClip]:
+    """The clip, and its own sources if it is a chain itself."""
+    clip = noted.clip
+    own = SourceClip(clip.id, str(clip.sha256), str(clip.scenario), clip.subset, clip.voice, *clip.bounds)
+    return [own, *(noted.notes.made_from or ())]
 
 
 def _decoded(clip: Clip, scratch: Path) -> Audio:

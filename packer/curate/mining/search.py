@@ -16,6 +16,7 @@ from numpy.typing import NDArray
 from packer.core.arrays import Mask, Rows, to_numpy
 from packer.core.errors import DataError, UsageError
 from packer.core.progress import note
+from packer.core.records import SPLITS
 from packer.corpus import Columns, values
 from packer.curate.mining.free_order import FreeOrder
 from packer.curate.mining.rules import (
@@ -103,7 +104,10 @@ def speaker_check(table: Columns, clones: Collection[str] = ()) -> SpeakerCheck 
     return None if embeddings is None else SpeakerCheck(embeddings, _clones(table, clones))
 
 
-def search_of(table: Columns, order: Order, speakers: SpeakerCheck | None) -> SourceOrder | FreeOrder:
+def search_of(
+    table: Columns, order: Order, speakers: SpeakerCheck | None, splits: Rows | None = None
+) -> SourceOrder | FreeOrder:
+    """Given each clip's split, a search in free order keeps within one."""
     groups = voices = _numbered(table.text("voice"))
     if order == "source":
         tracks = _numbered(table.text("track"))
@@ -117,6 +121,8 @@ def search_of(table: Columns, order: Order, speakers: SpeakerCheck | None) -> So
     if strays:
         note(f"{strays:,} clips lack {needs}. They are ranked, but join no chain.")
     if order == "free":
+        if splits is not None:
+            voices = np.where(voices < 0, -1, voices * len(SPLITS) + splits)
         return FreeOrder(voices, speakers)
     return SourceOrder(groups, voices, _positions(table, groups), speakers)
 

@@ -1,97 +1,80 @@
-"""Finds the split of each clip that is rendered, so that no training chain holds a release's test clip."""
+"""Finds the split of each clip that is mined, so that no training chain holds a held-out clip."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
-from packer.audit.leakage import split_rule
+import numpy as np
+
+from packer.core.arrays import Rows, replaced, to_numpy
 from packer.core.errors import UsageError
 from packer.core.progress import note
-from packer.core.records import Split
-from packer.core.splits import SplitRule, group_of
-from packer.corpus import Clip
+from packer.core.records import SPLITS
+from packer.core.splits import SplitRule, folded
+from packer.corpus import Corpus, locate_audio
+from packer.pipeline.splitting import assign_splits, group_names
 from packer.release import open_release
-from packer.release.folder import is_release
+
+_LABELS, _SPAN = ("id", "subset", "scenario", "voice"), ("audio_sha256", "start", "end")
 
 
 class Splitting(NamedTuple):
-    rule: SplitRule = SplitRule()  # for when no release holds the clips
+    rule: SplitRule = SplitRule()
     insist: bool = False  # the user typed the rule, so a release must agree with it
-    releases: Sequence[Path] = ()  # that may have been built from the clips
-    required: bool = False  # the user named the release, so it must hold some of them
+    release: Path | None = None  # built from the clips, and named by the user
+
+    @property
+    def is_stated(self) -> bool:
+        """Whether the user chose the splits. If not, a chain's split is left to `build`, as its clips' is."""
+        return bool(self.insist or self.release or self.rule != SplitRule())
 
 
-def releases_near(places: Iterable[Path]) -> list[Path]:
-    """The releases that share a folder with any of these paths, or are in the working folder."""
-    found: dict[Path, Path] = {}
-    for folder in (Path(), *(place.parent for place in places)):
-        for entry in sorted(folder.glob("[!.]*/manifest.json")):
-            if is_release(entry.parent):
-                found.setdefault(entry.parent.resolve(), entry.parent)
-    return list(found.values())
-
-
-def splits_of(clips: Sequence[Clip], splitting: Splitting) -> dict[str, Split]:
-    """Each clip's split, by id. A release with the same recordings decides, whatever today's flags are."""
-    rule = splitting.rule
-    ruled = {clip.id: clip.split or rule.split_of(clip.group) for clip in clips}
-    held = dict(_held(clips, splitting.releases))
-    if not held:
-        if splitting.required and clips:
-            raise UsageError(f"--release {splitting.releases[0]} holds none of the chains' recordings.")
-        if not all(clip.split for clip in clips):
-            ratios = ",".join(f"{share:g}" for share in rule.ratios)
+def splits_of(corpus: Corpus, rows: Rows, audio: Path | None, splitting: Splitting) -> Rows:
+    """Each of these rows' split, as a position in SPLITS. A release decides, whatever the settings are."""
+    corpus = _with_hashes(corpus, rows, audio, splitting)
+    if not splitting.release:
+        if not splitting.is_stated and corpus["split"].null_count:
             note(
-                f"Note: no release of these clips was found, so chains are split by --seed {rule.seed} "
-                f"--ratios {ratios}{' and the holdout' * bool(rule.holdout)}. Build the clips with the same, "
-                "or name their release with --release."
+                "Note: chains keep within the splits of the default seed and ratios. If the clips were built "
+                "with others, name their release with --release."
             )
-        return ruled
+        return assign_splits(corpus, splitting.rule).splits[rows].astype(np.intp)
 
-    stated = {clip.id: ruled[clip.id] for clip in clips if clip.split or splitting.insist}
-    agreeing = [path for path, splits in held.items() if stated.items() <= splits.items()]
-    if not agreeing:
-        path, splits = next(iter(held.items()))
-        clip = _first_difference(stated, splits)
+    release = open_release(splitting.release)
+    rule, index = release.lock.settings.split_rule(), release.index([*_LABELS, *_SPAN, "split"]).to_pydict()
+    spans = zip(*(index[name] for name in _SPAN), strict=True)
+    groups = map(folded, map(rule.group, *(index[name] for name in _LABELS)))
+    by_audio, by_group = (dict(zip(keys, index["split"], strict=True)) for keys in (spans, groups))
+    names = group_names(corpus, rows, rule.by).to_pylist()
+    found = [
+        by_audio.get((clip.sha256, clip.start, clip.end)) or by_group.get(folded(name))
+        for clip, name in zip(corpus.clips(rows), names, strict=True)
+    ]
+    if found and not any(found):
+        raise UsageError(f"--release {splitting.release} holds none of the chains' recordings.")
+    ruled = assign_splits(corpus, rule).splits[rows].tolist()
+    splits = np.array(
+        [SPLITS.index(held) if held else own for held, own in zip(found, ruled, strict=True)], np.intp
+    )
+    stated = assign_splits(corpus, splitting.rule if splitting.insist else rule).splits[rows]
+    is_stated = splitting.insist | to_numpy(corpus["split"].is_valid())[rows]
+    for row in np.flatnonzero(is_stated & (stated != splits))[:1]:
         raise UsageError(
-            f"{path} has {clip!r} in {splits[clip]}, but --seed, --ratios, --holdout or the "
-            f"input's `split` put it in {stated[clip]}, so its chain would leak. Leave those flags out, or "
-            "build the release again first."
+            f"{splitting.release} has {corpus['id'][rows[row]].as_py()!r} in {SPLITS[splits[row]]}, but "
+            f"--seed, --ratios, --holdout or the input's `split` put it in {SPLITS[stated[row]]}, "
+            "so its chain would leak. Leave those flags out, or build the release again first."
         )
-    first, *others = agreeing
-    for other in others:
-        if held[other] != held[first]:
-            raise UsageError(
-                f"The releases {first} and {other} have {_first_difference(held[first], held[other])!r} in "
-                "different splits. Name the one that the chains are trained beside with --release."
-            )
-    note(f"Chains keep the splits that their clips have in {first}.")
-    return held[first]
+    return splits
 
 
-def _held(clips: Sequence[Clip], releases: Sequence[Path]) -> Iterator[tuple[Path, dict[str, Split]]]:
-    """Yields each release that has any of the recordings, with the split that it gives every clip."""
-    for path in releases:
-        release = open_release(path)
-        index = release.index(["audio_sha256", "subset", "scenario", "split", "start", "end"]).to_pydict()
-        by_audio = dict(zip(index["audio_sha256"], index["split"], strict=True))
-        if not any(clip.sha256 in by_audio for clip in clips):
-            continue
-        by_group = dict(zip(map(group_of, index["subset"], index["scenario"]), index["split"], strict=True))
-        # The spans of one recording may be in different splits.
-        spans = zip(index["audio_sha256"], index["start"], index["end"], strict=True)
-        by_span = dict(zip(spans, index["split"], strict=True))
-        rule = split_rule(release.lock)
-        splits = {
-            c.id: by_span.get((c.sha256, *c.bounds))
-            or by_audio.get(c.sha256)
-            or by_group.get(c.group)
-            or c.split
-            or rule.split_of(c.group)
-            for c in clips
-        }
-        yield path, splits
-
-
-def _first_difference(one: dict[str, Split], other: dict[str, Split]) -> str:
-    return min(clip for clip in one if one[clip] != other[clip])
+def _with_hashes(corpus: Corpus, rows: Rows, audio: Path | None, splitting: Splitting) -> Corpus:
+    """The corpus was read without its audio, but a recording's hash can decide its split."""
+    needs_hash = to_numpy(corpus["scenario"].is_null()) | bool(splitting.release)
+    if not len(rows := rows[(needs_hash & to_numpy(corpus["sha256"].is_null()))[rows]]):
+        return corpus
+    clips, _ = locate_audio(corpus, rows, audio)  # a missing file is reported if a chain needs it
+    hashes = replaced(
+        corpus["sha256"], corpus.rows_of(list(clips)), [bytes.fromhex(str(c.sha256)) for c in clips.values()]
+    )
+    position = corpus.table.column_names.index("sha256")
+    return replace(corpus, table=corpus.table.set_column(position, "sha256", hashes))

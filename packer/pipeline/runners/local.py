@@ -7,7 +7,6 @@ from functools import partial
 
 import psutil
 
-from packer.audio.spool import remove_abandoned_spools
 from packer.core import hardware
 from packer.core.hardware import DeviceChoice, PrecisionChoice
 from packer.core.processes import Pool, Result, Task
@@ -41,7 +40,6 @@ class LocalRunner:
         return self._workers
 
     def _start_workers(self) -> list[Worker]:
-        remove_abandoned_spools()
         self._feeders.submit(int)  # they start while the first worker imports torch
         # Only workers import torch, so one of them is asked what devices there are.
         self._model_pools = [Pool(1, self._cores)]

@@ -3,6 +3,7 @@
 from packer.pipeline.settings import Settings
 from packer.pipeline.stages.activity import FindingVoices, MeasuringPauses
 from packer.pipeline.stages.codes import Encoding
+from packer.pipeline.stages.fingerprint import Fingerprinting
 from packer.pipeline.stages.pitch import PitchTracking
 from packer.pipeline.stages.stage import Stage
 from packer.pipeline.stages.words import CheckingWords, Recognising
@@ -17,6 +18,7 @@ STAGES: tuple[type[Stage], ...] = (
     Recognising,
     CheckingWords,
     PitchTracking,
+    Fingerprinting,
 )
 
 
