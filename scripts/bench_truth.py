@@ -1,6 +1,7 @@
 """Plants faults in real speech at seeded places, and counts how many packer's checks catch.
 
     python scripts/bench_truth.py DATA [--language en] [--seed 0]
+    python scripts/bench_truth.py DATA --speed    CPU time of the checks on one core, beside recognition
 
 DATA holds clips.csv (file, transcript, and language unless --language is given). Where it has no words.csv
 (file, word, start, end), the given words and the length of an omission come from packer's own timing of the
@@ -10,24 +11,27 @@ whole transcript. The models run once for each clip, as the audio is the same fo
 import argparse
 import csv
 import random
+import time
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from msgspec.structs import replace
 
 from packer import audio
 from packer.cli.tables import print_table
 from packer.core.hardware import place
-from packer.core.records import Notes, Recognition, Word
+from packer.core.records import Notes, Recognition, Samples, Word
 from packer.core.text import joined_text
-from packer.core.timebase import SPEECH_RATE
+from packer.core.timebase import PAUSE_S, SPEECH_RATE
 from packer.instruction import checks
-from packer.models.activity import Activity, find_activity
+from packer.models.activity import Activity, find_activity, voice_in
 from packer.models.asr import LANGUAGES, language
 from packer.models.asr.listener import Listener
 from packer.models.asr.markup import is_filler
+from packer.models.sound import gaps_between
 
 OMISSION_S = 0.5
 FAULTS_A_CLIP = 8  # of each kind
@@ -43,15 +47,20 @@ class Clip(NamedTuple):
     heard: Recognition  # with both witnesses of its language
 
 
-def read_clips(folder: Path, stated: str | None, listener: Listener) -> Iterator[Clip]:
-    def rows(name: str) -> list[dict[str, str]]:
-        return list(csv.DictReader((folder / name).read_text(encoding="utf-8-sig").splitlines()))
+def rows_of(table: Path) -> list[dict[str, str]]:
+    return list(csv.DictReader(table.read_text(encoding="utf-8-sig").splitlines())) if table.exists() else []
 
+
+def recordings(folder: Path) -> Iterator[tuple[dict[str, str], Samples]]:
+    for row in rows_of(folder / "clips.csv"):
+        yield row, audio.convert(audio.decode(folder / row["file"]), SPEECH_RATE)
+
+
+def read_clips(folder: Path, stated: str | None, listener: Listener) -> Iterator[Clip]:
     labelled = defaultdict(list)
-    for row in rows("words.csv") if (folder / "words.csv").exists() else []:
+    for row in rows_of(folder / "words.csv"):
         labelled[row["file"]].append(Word(row["word"], float(row["start"]), float(row["end"])))
-    for row in rows("clips.csv"):
-        samples = audio.convert(audio.decode(folder / row["file"]), SPEECH_RATE)
+    for row, samples in recordings(folder):
         code, duration_s, activity = (
             stated or row["language"],
             len(samples) / SPEECH_RATE,
@@ -124,12 +133,46 @@ def measure(clips: Sequence[Clip], seed: int) -> tuple[dict[str, list[int]], lis
     return counts, wrong
 
 
+def print_speed(folder: Path, stated: str | None) -> None:
+    """For clips of bare audio, after a warm-up. Of a whole build, which also encodes, the share is less."""
+    placement = replace(place("cpu"), threads=1)
+    spent: dict[str, float] = defaultdict(float)
+
+    def timed(name: str, function: Callable, *arguments: object) -> Any:
+        started = time.process_time()
+        result = function(*arguments)
+        spent[name] += time.process_time() - started
+        return result
+
+    listener = Listener(placement)
+    recogniser = listener._recogniser
+    recogniser._transcribe = partial(timed, "Recognition", recogniser._transcribe)
+    clips = [(samples, stated or row["language"]) for row, samples in recordings(folder)]
+    for part, label in ((clips[:1], "mt"), (clips, None)):  # the wrong label loads the detector
+        spent.clear()
+        for samples, code in part:
+            duration_s = len(samples) / SPEECH_RATE
+            activity = timed("Finding voices", find_activity, samples)
+            [heard] = timed("Language and fitting", listener.listen, [samples], [activity], [label or code])
+            speech = timed("Checking", checks.checked_speech, Notes(), heard, activity, duration_s, code)
+            pauses = [gap for gap in gaps_between(speech.words, duration_s) if gap.seconds >= PAUSE_S]
+            timed("An author's pauses", voice_in, samples, SPEECH_RATE, pauses)
+    spent["Language and fitting"] -= spent["Recognition"]
+    audio_s = sum(len(samples) for samples, _ in clips) / SPEECH_RATE
+    rows = [[name, 1000 * s / audio_s, f"{s / spent['Recognition']:.1%}"] for name, s in spent.items()]
+    print_table(f"{audio_s:.0f} s of audio", ["Work", "ms an audio second", "Of recognition"], rows)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("data", type=Path)
     parser.add_argument("--language")
     parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--speed", action="store_true")
     arguments = parser.parse_args()
+    if arguments.speed:
+        print_speed(arguments.data, arguments.language)
+        return
     clips = list(read_clips(arguments.data, arguments.language, Listener(place("auto"))))
     counts, wrong = measure(clips, arguments.seed)
     print(*wrong, sep="\n")

@@ -93,13 +93,12 @@ def _divided_as_timed(printed: Instruction, words: tuple[Word, ...]) -> Instruct
         (text, word.joined and not at) for word in words for at, text in enumerate(word.text.split())
     )
 
-    def divided(run: str) -> Iterator[str]:
-        is_first = True
-        while timed and run.startswith(timed[0][0]) and (is_first or timed[0][1]):
-            yield (text := timed.popleft()[0])
-            run, is_first = run[len(text) :], False
-        if run:
-            yield run
+    def divided(run: str) -> list[str]:
+        """A run that is not exactly its timed words stays whole, and so differs from them."""
+        texts = [timed.popleft()[0]] if timed else []
+        while timed and timed[0][1] and len("".join(texts)) < len(run):
+            texts.append(timed.popleft()[0])
+        return texts if "".join(texts) == run else [run]
 
     lines = [
         replace(line, words=[word for run in line.words for word in divided(run)]) for line in printed.lines

@@ -85,7 +85,9 @@ def divide(
     notes = replace(notes, words=tuple(words), events=tuple(events))
 
     free = [gap for gap in gaps_between(sorted([*words, *events], key=_start), duration_s) if gap.seconds > 0]
-    avoid = [part for span in speech.missing for part in parts_within(free, span)]
+    # What a wrong passage lacks is no place to cut: that passage is refused as a whole.
+    missing = [span for span in speech.missing if not parts_within(speech.unsaid, span)]
+    avoid = [part for span in missing for part in parts_within(free, span)]
     refused: dict[Span, Reason] = dict.fromkeys(avoid, "unrecognised_speech")
     excerpts = []
     for span in plan(notes, duration_s, avoid, lengths):

@@ -94,6 +94,27 @@ def test_a_release_that_has_been_forged(forge, source, plant, finding):
     assert found(forge.folder, source) == {finding}
 
 
+def test_speech_printed_as_a_pause_is_heard_again(forge, source):
+    assert forge[CLIP].sidecar["measurements"]["unexplained_s"] == 0
+    forge[CLIP].say("This train", end=0.7)
+    forge.seal()
+    assert errors_of(verify(forge.folder)) == set()
+    assert ("source-pauses", CLIP) in found(forge.folder, source)
+
+
+def test_a_script_without_spaces_must_keep_its_spacing(forge):
+    clip = forge[CLIP]
+    clip.say("今 天 好")
+    clip.reword("今 天 好", "今天好")
+    clip.record["transcript"] = "今天好"
+    clip.sidecar["words"][1]["joined"] = True
+    forge.seal()
+    assert errors_of(verify(forge.folder)) == {("instruction-words", CLIP)}
+    clip.sidecar["words"][2]["joined"] = True
+    forge.seal()
+    assert errors_of(verify(forge.folder)) == set()
+
+
 def test_a_release_of_whole_files_fails_against_an_input_of_spans(sound_release, source):
     edit_rows(source, lambda rows: rows[0].update(start=0.5))
     assert found(sound_release, source) >= {("source-span", CLIP), ("source-length", CLIP)}

@@ -116,8 +116,7 @@ def test_subtitles_give_the_spelling_and_what_they_miss_or_get_wrong_is_left_out
     cuts = cut(Input(take), take.parent / "out")
     assert [row["transcript"] for row in lines_of(cuts.manifest)] == cues[:2]
     lost = [(round(line.end), line.reason) for line in cuts.accounts[0].left_out if line.reason != "no_words"]
-    assert lost[0] == (11, "unrecognised_speech")
-    assert "transcript_mismatch" in dict(lost[1:]).values()
+    assert lost == [(11, "unrecognised_speech"), (34, "transcript_mismatch")]
 
 
 def test_a_transcript_of_another_recording_is_refused(take, hearing_the_lines):

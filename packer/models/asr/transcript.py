@@ -1,8 +1,10 @@
 """Timing the user's own words by pairing them with those that the recogniser heard."""
 
 import re
-from collections.abc import Iterator, Sequence
+from bisect import bisect_left
+from collections.abc import Callable, Iterator, Sequence
 from itertools import accumulate, groupby, pairwise
+from statistics import fmean
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -10,6 +12,7 @@ from msgspec.structs import replace
 from packer.core.records import Word
 from packer.core.text import UNSPACED, Token, joined_text, tokens
 from packer.models.asr import markup
+from packer.models.asr.chunks import confidence_of
 from packer.models.asr.pairing import Pair, pair
 from packer.models.asr.spelling import Spelling, spelling
 from packer.models.asr.timing import in_order
@@ -23,6 +26,7 @@ _SLOWEST = 2.5  # times as long as that
 _SILENT_TOKEN_S = 0.02  # for a dash
 _LENT_SHARE = 0.4  # of its own time, a word gives at most this much to a neighbour that was not heard
 _UNSAID_LETTERS = 10  # more than this in a row, neither heard nor with any sound, were not said
+_PASSAGE_WORDS, _PASSAGE_WRONG, _PASSAGE_CONFIDENCE = 5, 0.6, 0.85
 _ANGLES = re.compile("[<>]")
 
 
@@ -42,7 +46,7 @@ class TimedText(NamedTuple):
     words: tuple[Word, ...]
     tags: Sequence[Tag] = ()  # those that may name a burst
     lacking: Sequence[Sequence[Word]] = ()  # runs of words that were heard, but are not in the text
-    unsaid: Sequence[Sequence[Word]] = ()  # runs of its words for which the audio has no place
+    unsaid: Sequence[Sequence[Word]] = ()  # runs of its words that the audio lacks
 
 
 def usual_s(word: str, language: str | None) -> float:
@@ -123,8 +127,8 @@ def time_tokens(
     pairs = list(pair(spellings(spoken, language), spellings(heard, language)))
     timed = dict(_paired_words(spoken, heard, pairs, language))
 
-    unsaid = []
-    for run in [list(run) for known, run in groupby(range(len(spoken)), timed.__contains__) if not known]:
+    unsaid = {index for passage in _other_passages(spoken, heard, pairs) for index in passage}
+    for run in _runs(len(spoken), lambda index: index not in timed):
         unheard = spoken[run[0] : run[-1] + 1]
         before, after = timed.get(run[0] - 1), timed.get(run[-1] + 1)
         gap = Span(before.end if before else 0.0, after.start if after else duration_s)
@@ -137,11 +141,34 @@ def time_tokens(
         else:
             span = _make_room(needed_s, is_spoken, gap, timed, run)
             if sound_s < needed_s / _SLOWEST and needed_s > _UNSAID_LETTERS * _LETTER_S:
-                unsaid.append(run)
+                unsaid.update(run)
         timed.update(zip(run, _share(unheard, span, language), strict=True))
     # A millisecond is enough: a passage that nobody read must not push the words after it aside.
     words = in_order([timed[index] for index in range(len(spoken))], duration_s, shortest_ms=1)
-    return TimedText(words, (), unpaired(heard, pairs), [words[run[0] : run[-1] + 1] for run in unsaid])
+    passages = [words[run[0] : run[-1] + 1] for run in _runs(len(words), unsaid.__contains__)]
+    return TimedText(words, (), unpaired(heard, pairs), passages)
+
+
+def _runs(count: int, is_wanted: Callable[[int], bool]) -> list[list[int]]:
+    return [list(run) for wanted, run in groupby(range(count), is_wanted) if wanted]
+
+
+def _other_passages(spoken: Sequence[Token], heard: Sequence[Word], pairs: Sequence[Pair]) -> Iterator[range]:
+    """Passages in whose place other words were plainly heard. A long text's error rate hides them."""
+    # A short word is equal to another by chance.
+    firm = [one for one in pairs if not one.errors and len(spoken[one.given[0]].text) > _FORGIVEN_LETTERS]
+    edges = [Pair(range(0), range(0)), *firm, Pair(range(len(spoken), 0), range(len(heard), 0))]
+    starts = [one.given.start for one in pairs]
+    for before, after in pairwise(edges):
+        ours, theirs = (
+            range(before.given.stop, after.given.start),
+            heard[before.heard.stop : after.heard.start],
+        )
+        between = pairs[bisect_left(starts, ours.start) : bisect_left(starts, ours.stop)]
+        wrong = len(ours) - sum(len(one.given) for one in between if one.errors <= 1)
+        is_long = min(wrong, len(theirs)) >= _PASSAGE_WORDS and wrong >= _PASSAGE_WRONG * len(ours)
+        if is_long and fmean(map(confidence_of, theirs)) >= _PASSAGE_CONFIDENCE:
+            yield ours
 
 
 def unpaired(heard: Sequence[Word], pairs: Sequence[Pair]) -> list[Sequence[Word]]:

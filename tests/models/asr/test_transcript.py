@@ -129,6 +129,14 @@ def test_words_beside_a_passage_that_the_transcript_skips_stay_with_their_senten
     assert text.lacking == [heard[3:-5]]
 
 
+def test_one_wrong_sentence_in_a_long_text_is_reported():
+    right = "the ferry left the harbour well before first light"
+    heard = spoken(f"{right} by noon the cook had run out of coffee {right}", word_s=0.3)
+    text = aligned(f"{right} frankly my dear I prefer the jam with scones {right}", heard)
+    assert agreement(text.words, heard, "en").mismatch is None
+    assert "frankly my dear I prefer the jam with scones" in joined_text(text.unsaid[0])
+
+
 def test_a_passage_that_nobody_read_is_reported_and_does_not_move_the_rest():
     text = aligned(f"one {'unread ' * 200} two three", spoken("one two three"))
     assert (text.words[-1].start, text.words[-1].end) == (0.8, 1.2)
