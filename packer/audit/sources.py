@@ -11,6 +11,7 @@ from xxhash import xxh3_64_digest
 
 from packer.audio import Audio
 from packer.audio.recordings import AudioRef, Bounds, split_spans
+from packer.audit.carried import check_carried
 from packer.audit.clips import Clips, Contents
 from packer.audit.files import JSON_FAULTS
 from packer.audit.findings import Findings, shown
@@ -62,10 +63,16 @@ def check_sources(
     settings = contents.lock.settings
     how = tuple(paths[1:]), tuple(settings.column), settings.path_fields, settings.shared_voices
     source = Input(paths[0], audio_path, annotations, settings.language, settings.voice, settings.limit, *how)
-    with open_corpus(source, mapper, with_records=False) as corpus, PackReader() as reader:
+    with (
+        open_corpus(source, mapper, with_records=False, carries_releases=True) as corpus,
+        PackReader() as reader,
+    ):
         claims, rewritten = _match(corpus, reader, contents, settings.split_rule(), findings)
+        if corpus.is_carried.any():
+            packed = {clip_id for (clip_id,) in contents.clips.rows("id")}
+            check_carried(contents.clips.root, corpus, packed, findings)
     if rewritten:  # this is rare, so reading the input again is cheaper than keeping gigabytes of records
-        with open_corpus(source, mapper) as corpus:
+        with open_corpus(source, mapper, carries_releases=True) as corpus:
             _compare_by_value(corpus, contents.clips, rewritten, findings)
 
     # In this order, each TAR is read from front to back.
@@ -96,13 +103,14 @@ def _match(
         row["split_source"] = contents.split_sources[number]
         if clip := unpacked.pop(row["id"], None):
             claimed = (row[name] for name in ("audio_sha256", "samples", "pauses", "unexplained_s"))
-            claims[clip.recording].append(_Claim(clip.id, clip.bounds, *claimed))
+            if clip.audio:
+                claims[clip.audio].append(_Claim(clip.id, clip.bounds, *claimed))
             if (row["start"] or 0, row["end"]) != (clip.start or 0, clip.end):
                 packed, given = _span_text(row["start"], row["end"]), _span_text(*clip.bounds)
                 findings.add(
                     "source-span", f"It is {packed} in the release, but {given} in the input.", clip.id
                 )
-            if row["records"] and not row["records"].startswith(clip.records[0].digest):
+            if clip.audio and row["records"] and not row["records"].startswith(clip.records[0].digest):
                 rewritten[clip.id] = number
             for difference in _differences(clip, row, reader, partial(clips.sidecar, number, SidecarSummary)):
                 findings.add("source-metadata", difference, clip.id)
@@ -154,6 +162,8 @@ def _differences(
             yield f"Its {name} is {shown(row[name])} in the release, but {shown(value)} in the input."
     if clip.split not in (None, row["split"]) or (not clip.split and row["split_source"] == "given"):
         yield f"It is in {row['split']}, but the input gives it {clip.split or 'no split'}."
+    if not clip.audio:  # it was carried over, and `check_carried` compares the rest
+        return
     annotations = b"".join(record.digest for record in clip.records[1:])
     if row["records"] and (found := row["records"][_DIGEST_BYTES:]) != annotations:
         yield (

@@ -45,6 +45,7 @@ class Account:
     voiceless: int  # clips
     languages: dict[str | None, int]  # clips; None for those that state none
     splits: dict[str | None, int]  # clips; None for those left to the seed
+    carried: int  # from releases
     with_words: int
     with_transcript: int  # and no words: these are timed
     to_recognise: int
@@ -72,8 +73,12 @@ class Account:
         )
         yield from _item("Languages", _shares(self.languages, "not given", most * 3))
         yield from _item("Splits", _shares(self.splits, "left to the seed", most))
-        texts = {"timed words": self.with_words, "a transcript to time": self.with_transcript}
-        given = [f"{count:,} with {kind}" for kind, count in texts.items() if count]
+        texts = {
+            "carried over": self.carried,
+            "with timed words": self.with_words,
+            "with a transcript to time": self.with_transcript,
+        }
+        given = [f"{count:,} {kind}" for kind, count in texts.items() if count]
         yield from _item("Text", ", ".join([*given, f"{self.to_recognise:,} to recognise"]))
         if self.unlisted:
             unlisted = f"{_counted(len(self.unlisted), 'recording')} that no table lists"
@@ -88,6 +93,7 @@ def account_of(corpus: Corpus) -> Account:
     for part in corpus.survey.parts:
         by_layout[part.layout].append(part)
     has_words, has_transcript = to_numpy(corpus["has_words"]), to_numpy(corpus["has_transcript"])
+    carried = int(corpus.is_carried.sum())
     splits = _counts(corpus["split"])
     return Account(
         [_layout(name, parts) for name, parts in by_layout.items()],
@@ -98,7 +104,8 @@ def account_of(corpus: Corpus) -> Account:
         corpus["voice"].null_count,
         _counts(corpus["language"]),
         {split: splits[split] for split in (*SPLITS, None) if split in splits},
-        int(has_words.sum()),
+        carried,
+        int(has_words.sum()) - carried,
         int((has_transcript & ~has_words).sum()),
         int((~has_transcript & ~has_words).sum()),
         corpus.survey.unlisted,

@@ -12,7 +12,17 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from packer.audio.recordings import AudioRef
-from packer.core.arrays import Rows, chunks, group_rows, keys_of, replaced, rows_where, to_binary, to_numpy
+from packer.core.arrays import (
+    Mask,
+    Rows,
+    chunks,
+    group_rows,
+    keys_of,
+    replaced,
+    rows_where,
+    to_binary,
+    to_numpy,
+)
 from packer.core.cache import Cache, Key, Keys, write_pack
 from packer.core.errors import ClipError
 from packer.core.files import file_stamp
@@ -48,17 +58,25 @@ def remembered_hashes(keys: Keys, cache: Cache) -> pa.Array:
 
 
 def find_audio(
-    cells: Cells, faults: Faults, audio: Path | None, cache: Cache, mapper: Mapper, required: bool
+    cells: Cells,
+    faults: Faults,
+    audio: Path | None,
+    cache: Cache,
+    mapper: Mapper,
+    required: bool,
+    unneeded: Mask | bool = False,
 ) -> set[int]:
     """Finds and hashes each row's recording, or gives the row a fault. `audio` is the user's `--audio`.
 
+    The `unneeded` rows are left as they are.
     Unless the recording is `required`, a declared hash is enough. Returns the rows that name a missing file.
     """
     missing = set()
     find_files(cells, audio, mapper)
-    if audio and len(rows := rows_where(pc.and_(cells["size"].is_null(), cells["sha256"].is_valid()))):
+    is_sought = to_numpy(cells["size"].is_null()) & np.logical_not(unneeded)
+    if audio and len(rows := rows_where(is_sought & to_numpy(cells["sha256"].is_valid()))):
         _find_by_hash(cells, rows, audio, cache, mapper)
-    for row in rows_where(cells["size"].is_null()).tolist():
+    for row in rows_where(is_sought & to_numpy(cells["size"].is_null())).tolist():
         name, sha256 = cells["name"][row].as_py(), cells["sha256"][row].as_py()
         if row in faults or (sha256 and not required):
             continue
@@ -101,7 +119,8 @@ def find_files(cells: Cells, audio_folder: Path | None, mapper: Mapper) -> None:
     for part, (found, elsewhere) in zip(parts, mapper(find, tasks), strict=True):
         sizes[rows[part]], stamps[rows[part]] = found.T
         moved |= {int(rows[part][position]): place for position, place in elsewhere.items()}
-    cells["size"], cells["stamp"] = pa.array(sizes, mask=sizes < 0), pa.array(stamps, mask=sizes < 0)
+    is_stamped = (sizes >= 0) | to_numpy(cells["stamp"].is_valid())  # a release's clip has only a stamp
+    cells["size"], cells["stamp"] = pa.array(sizes, mask=sizes < 0), pa.array(stamps, mask=~is_stamped)
     for name, values in zip(LOCATION[:2], zip(*moved.values(), strict=True), strict=False):
         cells[name] = replaced(cells[name], np.array(list(moved)), values)
 

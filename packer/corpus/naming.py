@@ -39,6 +39,10 @@ def keep_apart(cells: Cells, survey: Survey, shared_voices: bool) -> Mask:
         np.maximum.at(latest, groups, ranks)
         superseded = (ranks < releases) & (ranks < latest[groups])
         if superseded.any():
+            twins = firsts.copy()
+            twins[groups[superseded]] = np.flatnonzero(superseded)
+            earlier = pc.if_else(superseded[twins[groups]], cells["split"].take(twins[groups]), None)
+            cells["split"] = pc.coalesce(cells["split"], earlier)  # what was held out stays so
             survey.remarks.append(
                 f"{superseded.sum():,} clips of a release give way to the same audio in another input."
             )

@@ -24,7 +24,7 @@ from packer.corpus.columns import Columns
 from packer.corpus.locating import FILE, Cells, Faults, find_audio
 from packer.corpus.naming import keep_apart, told_apart
 from packer.corpus.pieces import label_pieces
-from packer.corpus.rows import Input
+from packer.corpus.rows import Input, Screen
 from packer.corpus.scan import Scan, given_bit, scan
 from packer.corpus.splitlists import apply_split_lists
 from packer.corpus.survey import Survey, scan_inputs
@@ -37,12 +37,22 @@ _LISTED_ORIGINS = 5
 
 @contextmanager
 def open_corpus(
-    source: Input, mapper: Mapper | None = None, *, with_audio: bool = True, with_records: bool = True
+    source: Input,
+    mapper: Mapper | None = None,
+    *,
+    with_audio: bool = True,
+    with_records: bool = True,
+    carries_releases: bool = False,
 ) -> Iterator[Corpus]:
     """A corpus that is read afresh, into a temporary cache, and so trusts no remembered hash."""
     with scratch_folder() as folder, process_map() as local:
         yield read_corpus(
-            source, Cache(Path(folder)), mapper or local, with_audio=with_audio, with_records=with_records
+            source,
+            Cache(Path(folder)),
+            mapper or local,
+            with_audio=with_audio,
+            with_records=with_records,
+            carries_releases=carries_releases,
         )
 
 
@@ -83,22 +93,37 @@ def locate_audio(corpus: Corpus, rows: Rows, audio: Path | None) -> tuple[dict[s
 
 
 def read_corpus(
-    source: Input, cache: Cache, mapper: Mapper, *, with_audio: bool = True, with_records: bool = True
+    source: Input,
+    cache: Cache,
+    mapper: Mapper,
+    *,
+    with_audio: bool = True,
+    with_records: bool = True,
+    carries_releases: bool = False,
+    screen: Screen | None = None,
 ) -> Corpus:
-    """Without `with_audio`, a clip may lack its audio. Without `with_records`, every record is `{}`."""
+    """Without `with_audio`, a clip may lack its audio. Without `with_records`, every record is `{}`.
+
+    With `carries_releases`, the clips of a release need no audio: see `Corpus.is_carried`.
+    A clip in whose notes the `screen` finds a fault is rejected.
+    """
     releases = list(filter(is_release, source.paths))
     if source.annotations and len(releases) == len(source.paths):
         raise UsageError(f"{source.path} is a release, which has its annotations. Leave --annotations out.")
-    if releases and with_audio and not source.audio:
+    if releases and with_audio and not (source.audio or carries_releases):
         raise UsageError(f"{releases[0]} is a release, which holds no audio. Say where that is with --audio.")
-    reading = _Reading(source, *scan_inputs(source, cache, mapper, with_records))
+    reading = _Reading(source, *scan_inputs(source, cache, mapper, with_records, screen))
     if with_audio or source.annotations:  # annotations are joined by the audio's hash
-        reading.missing = find_audio(reading.cells, reading.faults, source.audio, cache, mapper, with_audio)
+        cells = reading.cells
+        carried = carries_releases and to_numpy(pc.and_(cells["name"].is_null(), cells["offset"].is_valid()))
+        cells["is_declared"] = pc.and_not(cells["is_declared"], carried)
+        reading.missing = find_audio(cells, reading.faults, source.audio, cache, mapper, with_audio, carried)
     if source.annotations:
         reading.add_annotations(
-            scan(formats.annotation_sections(source.annotations), cache, mapper, with_records)
+            scan(formats.annotation_sections(source.annotations), cache, mapper, with_records, screen)
         )
-    return reading.corpus()
+    corpus = reading.corpus()
+    return corpus.screened(screen) if screen else corpus
 
 
 class _Reading:

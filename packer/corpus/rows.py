@@ -1,6 +1,6 @@
 """What a format yields: `Part`s of an input, each made of `Section`s, each of which yields `Row`s."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 
 from msgspec import Struct
@@ -12,6 +12,7 @@ from packer.core.text import joined_text, spoken_part
 from packer.corpus.headers import Renames, Uses, parse_renames
 
 Cell = str | int | float
+Screen = Callable[[Notes], str | None]  # finds a fault that matters to only some commands
 
 RELEASE = "release"  # the layout of a part that is one
 

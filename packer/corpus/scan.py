@@ -25,7 +25,7 @@ from packer.core.processes import Mapper
 from packer.core.progress import progress
 from packer.core.records import Event, Notes
 from packer.corpus.headers import SPLIT_LIKE, Uses
-from packer.corpus.rows import Row, Section, spoken_text
+from packer.corpus.rows import Row, Screen, Section, spoken_text
 from packer.corpus.splitnames import SPLIT_WORDS
 
 AXIS, OWN = "axis:", "own:"  # prefixes of the stored columns that the input names
@@ -50,6 +50,7 @@ _TYPES = _FIELDS | {
     "timeline": pa.uint64(),  # a digest of the transcript, words, sentences and events
     "given": pa.uint16(),  # a bit for each of the notes that is given
     "is_cued": pa.bool_(),  # every sentence has a cue or scores; null without sentences
+    "is_suspect": pa.bool_(),  # the screen found a fault in its notes; null for false
     "places": pa.binary(_PLACES.itemsize),
     "caption": pa.string(),
     "transcript": pa.string(),
@@ -174,13 +175,20 @@ def _inside(value: Location, place: Place) -> Location:
     return Location(value.pack, value.offset + place[0], place[1], place[2])
 
 
-def scan(sections: Iterable[Section], cache: Cache, mapper: Mapper, with_records: bool) -> Scan:
+def scan(
+    sections: Iterable[Section],
+    cache: Cache,
+    mapper: Mapper,
+    with_records: bool,
+    screen: Screen | None = None,
+) -> Scan:
     """Without `with_records`, only the notes and the columns are stored."""
     found: list[tuple[_Summary, Location] | None] = []
+    screening = [screen.__module__] if screen else []
 
     def unread() -> Iterator[tuple[Key, Section]]:
         for section in sections:
-            code = code_digest(__name__, type(section).__module__), isal.__version__
+            code = code_digest(__name__, type(section).__module__, *screening), isal.__version__
             key = key_of("scan", code, with_records, type(section).__name__, section.identity())
             found.append(_remembered(key, cache))
             if found[-1] is None:
@@ -188,7 +196,7 @@ def scan(sections: Iterable[Section], cache: Cache, mapper: Mapper, with_records
 
     fresh = []
     with progress("Reading the input", None, "records") as advance:
-        for result in mapper(partial(_scan_section, cache.folder, with_records), unread()):
+        for result in mapper(partial(_scan_section, cache.folder, with_records, screen), unread()):
             fresh.append(result)
             advance(result[0].rows)
     fresh.reverse()
@@ -204,14 +212,16 @@ def _remembered(key: Key, cache: Cache) -> tuple[_Summary, Location] | None:
     return (summary, value) if all(file_stamp(path) == then for path, then in summary.opened) else None
 
 
-def _scan_section(folder: Path, with_records: bool, task: tuple[Key, Section]) -> tuple[_Summary, Location]:
+def _scan_section(
+    folder: Path, with_records: bool, screen: Screen | None, task: tuple[Key, Section]
+) -> tuple[_Summary, Location]:
     key, section = task
     summary, opened = _Summary(0, {}, []), list[Path]()
     fixed, axes, own = [], _NamedColumns(), _NamedColumns()
     uses, labels = set(), set()
     with write_pack(folder) as pack:
         for number, row in enumerate(section.rows(opened)):
-            fixed.append(_stored_cells(row, pack, with_records))
+            fixed.append(_stored_cells(row, pack, with_records, screen))
             axes.add(number, (row.notes.scores or {}) | row.measurements)
             own.add(number, row.cells)
             uses.add(row.uses)
@@ -247,7 +257,7 @@ _fields_of = attrgetter(*_FIELDS)
 _pack_places = struct.Struct("<IIQIIQ").pack  # as _PLACES
 
 
-def _stored_cells(row: Row, pack: PackWriter, with_record: bool) -> tuple[object, ...]:
+def _stored_cells(row: Row, pack: PackWriter, with_record: bool, screen: Screen | None) -> tuple[object, ...]:
     """Stores the row's notes and record, and returns its cells in the order of `_TYPES`."""
     notes, record = row.notes, row.record
     if row.id is not None:
@@ -268,6 +278,7 @@ def _stored_cells(row: Row, pack: PackWriter, with_record: bool) -> tuple[object
         sum([1 << bit for bit, value in enumerate(msgspec.structs.astuple(notes)) if value is not None])
         | (0 if row.proposed_events is None else given_bit("events")),
         all(sentence.cue or sentence.scores for sentence in notes.sentences) if notes.sentences else None,
+        True if screen and screen(notes) else None,
         _pack_places(*pack.append(stored), *pack.append(record)),
         notes.caption,
         spoken_text(notes),

@@ -14,7 +14,7 @@ from packer.core.processes import Mapper
 from packer.corpus import formats, pathfields
 from packer.corpus.headers import Uses, column_name
 from packer.corpus.listing import Listing, folded
-from packer.corpus.rows import Input, Section
+from packer.corpus.rows import Input, Screen, Section
 from packer.corpus.scan import Scan, scan
 
 
@@ -35,7 +35,9 @@ class Survey:
     remarks: list[str] = field(default_factory=list)
 
 
-def scan_inputs(source: Input, cache: Cache, mapper: Mapper, with_records: bool) -> tuple[Scan, Survey]:
+def scan_inputs(
+    source: Input, cache: Cache, mapper: Mapper, with_records: bool, screen: Screen | None
+) -> tuple[Scan, Survey]:
     if source.path_fields:
         pathfields.compiled(source.path_fields)
     if len({path.resolve() for path in source.paths}) < len(source.paths):
@@ -53,7 +55,7 @@ def scan_inputs(source: Input, cache: Cache, mapper: Mapper, with_records: bool)
                     yield section
                 found.append((listing, part.layout, part.path, part.sources, range(first, count)))
 
-    scanned = scan(sections(), cache, mapper, with_records)
+    scanned = scan(sections(), cache, mapper, with_records, screen)
     survey, filled = Survey(), set()
     for listing, layout, path, sources, numbers in found:
         if rows := scanned.span(numbers):

@@ -22,7 +22,7 @@ from packer.core.records import Notes, Rejection, Split
 from packer.core.splits import group_of
 from packer.corpus.columns import STANDARD, Columns, Loader, Texts, in_order
 from packer.corpus.headers import column_name
-from packer.corpus.rows import merge_notes
+from packer.corpus.rows import Screen, merge_notes
 from packer.corpus.scan import AXIS, OWN, Scan, StoredNotes, StoredRecord
 from packer.corpus.survey import Survey
 
@@ -129,6 +129,27 @@ class Corpus:
         for rejection in self.duplicate_ids + self.rejections:
             where = self.origins.get(rejection.id) or self.path
             raise DataError(f"{where}, clip {rejection.id!r}: {rejection.reason}.")
+
+    def screened(self, screen: Screen) -> "Corpus":
+        """Rejects the clips at fault. The scan has marked the records that may be."""
+        flags = to_numpy(self.scan.column("is_suspect").is_valid())
+        flagged, annotations = flags[to_numpy(self["row"])], self["annotations"]
+        flagged[
+            to_numpy(pc.list_parent_indices(annotations))[flags[to_numpy(pc.list_flatten(annotations))]]
+        ] = True
+        rows = np.flatnonzero(flagged & ~self.is_carried)
+        rejections, origins, kept = list(self.rejections), dict(self.origins), np.ones(len(self), bool)
+        with PackReader() as reader:
+            for row, clip, origin in zip(rows, self.clips(rows), self.origins_of(rows), strict=True):
+                if fault := screen(clip.notes(reader)):  # another of its records may replace that text
+                    rejections.append(Rejection(clip.id, fault))
+                    origins[clip.id], kept[row] = origin, False
+        return replace(self.take(np.flatnonzero(kept)), rejections=rejections, origins=origins)
+
+    @cached_property
+    def is_carried(self) -> Mask:
+        """The clips that are in a release, at the position `offset`, and whose audio was not looked for."""
+        return to_numpy(pc.and_(self["name"].is_null(), self["offset"].is_valid()))
 
     def clips(self, rows: Rows | None = None) -> Iterator[Clip]:
         """These rows, or all."""

@@ -4,9 +4,10 @@ import json
 import re
 from collections.abc import Sequence
 from itertools import pairwise
+from typing import Literal
 
 from packer.core.errors import ClipError
-from packer.core.records import Event
+from packer.core.records import Event, Word
 from packer.instruction.timeline import Line
 
 _NO_CUE = "delivery unspecified"
@@ -26,19 +27,32 @@ _TIMING_IN_CUE = re.compile(r"\d seconds")
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f\x85\u2028\u2029]")
 
 
-def render_instruction(caption: str, script: str) -> str:
+def printed_caption(caption: str) -> str:
     caption = caption.strip().replace("\r\n", "\n")
     if not caption:
         raise ClipError("the caption is empty")
-    for part, text, patterns in (
-        ("caption", caption, (_RESERVED, _HEADING, _CONTROL)),
-        ("script", script, (_RESERVED, _CONTROL)),
-    ):
-        for pattern in patterns:
-            if found := pattern.search(text):
-                raise ClipError(
-                    f"the {part} holds {found[0].strip() or found[0]!r}, which would break the prompt"
-                )
+    check_printable("caption", caption)
+    return caption
+
+
+def check_printable(part: Literal["caption", "script"], text: str) -> None:
+    for pattern in (_RESERVED, _HEADING, _CONTROL) if part == "caption" else (_RESERVED, _CONTROL):
+        if found := pattern.search(text):
+            raise ClipError(
+                f"the {part} holds {found[0].strip() or found[0]!r}, which would break the prompt"
+            )
+
+
+def check_word(word: Word) -> None:
+    if _BRACKET.search(word.text):
+        raise ClipError(f"the word {word.text[:40]!r} holds a bracket, which would be read as a cue or pause")
+    if word.text.split() != word.text.split(" "):
+        raise ClipError(f"the word {word.text[:40]!r} is empty, or holds a line break or stray space")
+
+
+def render_instruction(caption: str, script: str) -> str:
+    caption = printed_caption(caption)
+    check_printable("script", script)
     if "SCRIPT:\n" in script:
         raise ClipError("a line of the script ends in 'SCRIPT:', which would break the prompt")
     return f"GENERAL: {caption}\nSCRIPT:\n{script}"
@@ -56,7 +70,9 @@ def render_script(lines: Sequence[Line]) -> str:
         elif line.kind == "burst":
             printed.append(_burst(line.events[0], seconds))
         else:
-            printed.append(f"({_cue(line.cue)}; {seconds:.2f} seconds duration) {' '.join(_items(line))}")
+            printed.append(
+                f"({printed_cue(line.cue)}; {seconds:.2f} seconds duration) {' '.join(_items(line))}"
+            )
     return "\n".join(printed)
 
 
@@ -69,7 +85,7 @@ def _lengths(lines: Sequence[Line]) -> list[float]:
     return lengths
 
 
-def _cue(cue: str | None) -> str:
+def printed_cue(cue: str | None) -> str:
     cue = " ".join((cue or "").replace("(", "").replace(")", "").split()) or _NO_CUE
     if cue.startswith('"') or ("[" in cue and _TIMING_IN_CUE.search(cue)):
         raise ClipError(f"the cue {cue[:60]!r} would be read as a burst or a pause")
@@ -82,12 +98,7 @@ def _items(line: Line) -> list[str]:
     waiting = line.events[::-1]
     follows_word = False
     for word in line.words:
-        if _BRACKET.search(word.text):
-            raise ClipError(
-                f"the word {word.text[:40]!r} holds a bracket, which would be read as a cue or pause"
-            )
-        if word.text.split() != word.text.split(" "):
-            raise ClipError(f"the word {word.text[:40]!r} is empty, or holds a line break or stray space")
+        check_word(word)
         while waiting and (waiting[-1].start + waiting[-1].end) / 2 <= word.start:
             items.append(_inline(waiting.pop()))
             follows_word = False

@@ -30,7 +30,7 @@ from packer.pipeline.texts import Texts, decode_composed, read_composed
 from packer.pipeline.unit import read_result
 from packer.pipeline.work import Work
 from packer.release import format as fmt
-from packer.release.members import sidecar_member
+from packer.release.members import CODES_DTYPE, sidecar_member
 from packer.release.shards import PackedClip, WrittenShards, link_or_copy, write_shards
 
 _CLIPS_A_SHARD = 2000
@@ -104,7 +104,7 @@ def assemble(
                 advance(len(written[key].index))
 
         new = [shard for shard in shards if shard.key not in written]
-        encoding = next(stage for stage in work.stages if stage.name == "codes")
+        encoding = next((stage for stage in work.stages if stage.name == "codes"), None)
         write = partial(_write_shard, encoding, spec, work.cache.folder, folder, earlier)
         for shard, result in zip(new, work.runner.map(write, _tasks(new, plan, work, texts)), strict=True):
             written[shard.key] = result
@@ -207,7 +207,7 @@ def _tasks(
 
 
 def _write_shard(
-    encoding: Stage,
+    encoding: Stage | None,  # None where every clip is carried over
     spec: CodecSpec,
     cache: Path,
     folder: Path,
@@ -218,10 +218,15 @@ def _write_shard(
 
     def packed(item: _ShardClip) -> PackedClip:
         text = decode_composed(reader.read(item.text))
-        codes = read_result(encoding, reader.read(item.codes)).codes[:, : spec.codebooks]
-        sidecar = sidecar_member(
-            text.sidecar_opening, [record.deflated(reader) for record in item.clip.records]
-        )
+        if sidecar := text.carried_sidecar:
+            frames = frame_count(text.samples, spec.frame_samples)
+            codes = np.frombuffer(reader.read(item.codes), CODES_DTYPE).reshape(frames, -1)
+        else:
+            assert encoding
+            codes = read_result(encoding, reader.read(item.codes)).codes
+            records = [record.deflated(reader) for record in item.clip.records]
+            sidecar = sidecar_member(text.sidecar_opening, records)
+        codes = codes[:, : spec.codebooks]
         record = clip_record(item.clip, text, split, item.reference_id, spec)
         return PackedClip(
             record, codes.tobytes(), sidecar, item.split_source, text.words, text.events, text.measurements

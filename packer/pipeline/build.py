@@ -24,8 +24,8 @@ from packer.core.limits import LONG_CLIP_S
 from packer.core.package import VERSION, versions
 from packer.core.records import SPLITS, Rejection, Split
 from packer.instruction.scored import Wording
-from packer.models import codec
 from packer.models.pinned import pinned_models
+from packer.pipeline import carrying
 from packer.pipeline.assembly import assemble
 from packer.pipeline.checks import by_own_checks, keepable, too_many
 from packer.pipeline.compose import Composer
@@ -38,6 +38,7 @@ from packer.pipeline.selection import Selection
 from packer.pipeline.settings import Settings, load_settings
 from packer.pipeline.splitting import TRAIN
 from packer.pipeline.stages import stages_of
+from packer.pipeline.stages.fingerprint import Fingerprinting
 from packer.pipeline.texts import Texts, compose_all
 from packer.pipeline.unit import Tally
 from packer.pipeline.work import Work, share_of, with_cache
@@ -110,8 +111,8 @@ class _Build:
         self.settings, self.runner = settings, runner
         self.started = time.monotonic()
         self.tallies: dict[str, Tally] = defaultdict(Tally)  # of all attempts
-        self.spec = codec.describe(settings.codec, settings.codebooks)
-        self.stages = stages_of(settings)
+        self.spec = carrying.codec_of(settings)
+        self.stages = [Fingerprinting()] if carrying.has_only_releases(settings) else stages_of(settings)
         wording = Wording(settings.ranks, settings.cues)
         self.composer = Composer(
             self.stages, self.spec.sample_rate, wording, settings.max_wer, keepable(settings.keep)
@@ -137,7 +138,7 @@ class _Build:
         work = Work(plan.corpus, self.stages, settings, cache, self.runner, tallies=self.tallies)
         earlier = _earlier_lock(settings.out)
         work.choose_stack(earlier.stack if earlier else None)
-        lock = self._lock(everything, work)
+        lock = carrying.with_releases(self._lock(everything, work), settings)
         if not settings.part:
             self._splits_to_keep(lock)  # better to hear of a mismatch before the work
         work.run()
@@ -202,11 +203,9 @@ class _Build:
             raise ClipsRejected(left_out, {}, advice, "left out", _LISTED_LEFT_OUT)
 
     def _lock(self, everything: Plan, work: Work) -> fmt.Lock:
-        assert work.stack  # the codec runs on a device
         settings, wording = self.settings, self.composer.wording
-        used = [
-            stage for stage in self.stages if stage.name == "codes" or stage.wanted(everything.corpus).any()
-        ]
+        is_fresh = ~everything.corpus.is_carried
+        used = [s for s in self.stages if s.name == "codes" or (s.wanted(everything.corpus) & is_fresh).any()]
         in_feeders = {name for stage in self.stages if not stage.on_device for name in stage.libraries}
         return fmt.Lock(
             packer=VERSION,
@@ -214,7 +213,7 @@ class _Build:
             instruction_format=wording.format_id,
             codec=self.spec,
             models={name: pinned_models()[name] for stage in used for name in stage.pinned_models()},
-            stack=work.stack,
+            stack=work.stack or carrying.locks_of(settings)[0].stack,
             libraries=versions("isal", "msgspec", "numpy", "pyarrow", *audio.LIBRARIES, *sorted(in_feeders)),
             settings=fmt.LockedSettings(
                 seed=settings.seed,

@@ -52,12 +52,13 @@ class Composed(Struct, array_like=True):
     script: str
     transcript: str
     caption_source: CaptionSource
-    words_source: WordsSource
+    words_source: WordsSource | None  # None only for a clip of a release in format 1
     flags: list[str]
     words: int
     events: int
     measurements: dict[str, float]
     sidecar_opening: deflate.Deflated
+    carried_sidecar: bytes | None = None  # whole, for a clip of a release
 
 
 def compose(
@@ -85,11 +86,7 @@ def compose(
 
     transcript = joined_text(words)
     script_wer = word_error_rate(notes.script, transcript) if notes.script else None
-    if composer.max_wer is not None and script_wer is not None and script_wer > composer.max_wer:
-        reason = (
-            f"the word error rate against the script is {script_wer:.3f}, over --max-wer {composer.max_wer:g}"
-        )
-        raise CheckFailed("max-wer", reason)
+    check_script_wer(script_wer, composer.max_wer)
     if duration_s > LONG_CLIP_S:
         flags.append("too_long")
     given = notes.transcript if speech.source == "given" else None
@@ -127,6 +124,12 @@ def compose(
         measurements=summary.all_measurements(),
         sidecar_opening=sidecar_opening(summary),
     )
+
+
+def check_script_wer(script_wer: float | None, max_wer: float | None) -> None:
+    if max_wer is not None and script_wer is not None and script_wer > max_wer:
+        reason = f"the word error rate against the script is {script_wer:.3f}, over --max-wer {max_wer:g}"
+        raise CheckFailed("max-wer", reason)
 
 
 def _differ(given: str, transcript: str) -> bool:

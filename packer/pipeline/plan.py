@@ -68,7 +68,9 @@ class Plan:
 def refusals(corpus: Corpus, stages: Sequence[Stage]) -> dict[int, str]:
     """By row, why a stage cannot handle a clip."""
     found = (refusal for stage in stages for refusal in stage.refusals(corpus))
-    return {row: reason for refused, reason in found for row in rows_where(refused).tolist()}
+    return {
+        row: reason for refused, reason in found for row in rows_where(refused & ~corpus.is_carried).tolist()
+    }
 
 
 def make_plan(corpus: Corpus, stages: Sequence[Stage], settings: Settings) -> Plan:

@@ -7,6 +7,7 @@ from packer.core.progress import note
 from packer.corpus import Corpus, Input, read_corpus
 from packer.corpus.account import account_of
 from packer.corpus.overlooked import check_nothing_overlooked
+from packer.instruction.faults import text_fault
 from packer.pipeline.settings import CONFIG_FILE, Settings
 
 
@@ -33,7 +34,7 @@ def input_of(settings: Settings) -> Input:
 
 def read_input(settings: Settings, cache: Cache, mapper: Mapper) -> Corpus:
     source = input_of(settings)
-    corpus = read_corpus(source, cache, mapper)
+    corpus = read_corpus(source, cache, mapper, carries_releases=True, screen=text_fault)
     note("\n".join(account_of(corpus).lines(in_full=settings.dry_run)))
     named = (settings.annotations, settings.exclude, settings.holdout, settings.ranks, CONFIG_FILE)
     ignored = [*settings.ignore, *(str(path.absolute()) for path in named if path)]

@@ -3,7 +3,8 @@
 import os
 import re
 import tomllib
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from difflib import get_close_matches
 from operator import ge
 from pathlib import Path
@@ -12,7 +13,7 @@ from typing import Annotated, Any, Literal
 import msgspec
 from msgspec import Meta, Struct
 
-from packer.core.errors import UsageError
+from packer.core.errors import DataError, UsageError
 from packer.core.hardware import DeviceChoice, PrecisionChoice
 from packer.core.languages import language_code
 from packer.core.records import DEFAULT_CODEBOOKS, SPLITS, Split
@@ -87,7 +88,27 @@ def load_settings(config: str | os.PathLike[str] | None = None, **given: Any) ->
     path = Path(config) if config else CONFIG_FILE
     values = _checked(_read_toml(path), f"{path}: ", path.parent) if config or path.exists() else {}
     values |= _checked({name: value for name, value in given.items() if value is not None}, "", Path())
-    return Settings(**values)
+    return Settings(**_of_releases(values.get("input", ())) | values)
+
+
+def _of_releases(inputs: Sequence[Path]) -> dict[str, Any]:
+    """Releases among the inputs set the defaults that their clips must fit."""
+    if not any((path / "export-lock.json").is_file() for path in inputs):
+        return {}
+    from packer.instruction.scored import FORMAT_IDS
+    from packer.release.folder import is_release
+    from packer.release.reader import read_manifest
+
+    defaults: dict[str, Any] = {}
+    with suppress(DataError):  # the command that reads the release reports it
+        if manifests := [read_manifest(path) for path in inputs if is_release(path)]:
+            first, licenses = manifests[0], {manifest.license for manifest in manifests}
+            defaults = {"codec": first.codec.name, "codebooks": min(m.codec.codebooks for m in manifests)}
+            if first.instruction_format == FORMAT_IDS["plain"]:
+                defaults["cues"] = "plain"
+            if len(manifests) == len(inputs) and len(licenses) == 1:
+                defaults["license"] = first.license
+    return defaults
 
 
 def _read_toml(path: Path) -> dict[str, Any]:

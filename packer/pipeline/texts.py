@@ -18,6 +18,7 @@ from packer.core.progress import progress
 from packer.core.records import Rejection
 from packer.corpus import Clip
 from packer.corpus.table import merged
+from packer.pipeline.carrying import text_keys
 from packer.pipeline.compose import Composed, Composer, compose
 from packer.pipeline.work import Stored, Work, results_of
 
@@ -54,6 +55,8 @@ def compose_all(work: Work, composer: Composer) -> Texts:
     keys = keys_of(
         ("text", code), corpus["id"], corpus["language"], corpus.content_keys(), *work.keys.values()
     )
+    carried = np.flatnonzero(corpus.is_carried)
+    keys[carried] = text_keys(corpus, carried, work.settings)
     outcome_keys = keys_of("outcome", keys)
     if len(missing := rows[~(cache.holds(keys) & cache.holds(outcome_keys))[rows]]):
         cells = zip(

@@ -29,7 +29,7 @@ UNIT_CLIPS = 256  # at most, unless they are spans of one recording
 
 _FEEDER = Placement("cpu", "fp32", 1)
 _FEEDER_CLIPS, _FEEDER_AUDIO_S = 64, 60  # in one task for a feeder
-_RESULT, _FAULT = b"\0", b"\1"  # the first byte of a cached value
+RESULT, _FAULT = b"\0", b"\1"  # the first byte of a cached value
 
 
 class Job(Struct, frozen=True):
@@ -199,7 +199,7 @@ def _seconds(item: tuple[Key, StageInput]) -> float:
 
 
 def _stored(outcome: bytes | ClipError) -> bytes:
-    return _RESULT + outcome if isinstance(outcome, bytes) else _FAULT + str(outcome).encode(errors="replace")
+    return RESULT + outcome if isinstance(outcome, bytes) else _FAULT + str(outcome).encode(errors="replace")
 
 
 @cache

@@ -27,6 +27,7 @@ from packer.core.progress import note
 from packer.corpus import Corpus
 from packer.corpus.locating import hash_keys, remembered_hashes
 from packer.pipeline import unit
+from packer.pipeline.carrying import CARRIED_STAGES, carried_keys, carry
 from packer.pipeline.meter import DECODING, Meter, show_progress
 from packer.pipeline.runners.runner import Runner
 from packer.pipeline.settings import Settings
@@ -95,7 +96,9 @@ class Work:
     keys: dict[str, Keys] = field(default_factory=dict)  # by stage; zeros where a clip does not want it
 
     def __post_init__(self) -> None:
-        self._wanted = {stage.name: stage.wanted(self.corpus) for stage in self.stages}
+        self._wanted = {
+            stage.name: stage.wanted(self.corpus) & ~self.corpus.is_carried for stage in self.stages
+        }
         self._cells = {name: self._column(name) for stage in self.stages for name in stage.columns}
         self._is_unchecked = self._check_declared_hashes()
         self._is_readable = np.ones(len(self.corpus), bool)
@@ -138,6 +141,7 @@ class Work:
             self.stack, self.keys = chosen, self._keys_on(chosen)
 
     def run(self) -> None:
+        carry(self.corpus, self.settings, self.cache, self.runner.map)
         missing = self._missing(on_device=True) | self._missing(on_device=False)
         needs_model = self._lacks_a_model(missing)
         pending = np.flatnonzero(np.logical_or.reduce([self._is_unchecked, *missing.values()]))
@@ -185,9 +189,9 @@ class Work:
         """Where each of these clips' results are, for `results_of` in any process."""
         for part in chunks(len(rows)):
             stored: list[Stored] = [{} for _ in rows[part]]
-            for name, keys in self.keys.items():
-                positions = np.flatnonzero(self._wanted[name][rows[part]])
-                locations = self.cache.locate(keys[rows[part][positions]]).required()
+            for name, wanted in self._wanted.items():
+                positions = np.flatnonzero(wanted[rows[part]])
+                locations = self.cache.locate(self.keys[name][rows[part][positions]]).required()
                 for position, location in zip(positions.tolist(), locations, strict=True):
                     stored[position][name] = location
             yield from stored
@@ -214,6 +218,10 @@ class Work:
                 inputs.append(self.corpus.content_keys("timeline"))
             shared = stage.name, stage.identity(), stage.audio_format(), audio.AUDIO_VERSION, self.max_clip_s
             keys[stage.name][wanted] = keys_of((shared, machine), *inputs)[wanted]
+        for name in CARRIED_STAGES if len(carried := np.flatnonzero(self.corpus.is_carried)) else ():
+            keys.setdefault(name, np.zeros(len(self.corpus), KEY))[carried] = carried_keys(
+                self.corpus, carried, name
+            )
         return keys
 
     def _missing(self, on_device: bool) -> dict[str, Mask]:
@@ -265,7 +273,7 @@ class Work:
         corpus = self.corpus
         rate = np.full(len(corpus), _COMPRESSED_BYTES_PER_S)
         for suffix, bytes_per_s in _BYTES_PER_S.items():
-            rate[to_numpy(pc.ends_with(corpus["name"], suffix, ignore_case=True))] = bytes_per_s
+            rate[rows_where(pc.ends_with(corpus["name"], suffix, ignore_case=True))] = bytes_per_s
         start, end, declared = (to_numpy(corpus[name]) for name in ("start", "end", "duration_s"))
         seconds = np.where(np.isnan(declared), to_numpy(corpus["size"]) / rate, declared)
         return np.where(np.isnan(end), seconds, end - start).clip(1e-3, self.max_clip_s)

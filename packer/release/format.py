@@ -234,6 +234,15 @@ class LockedSettings(Struct, frozen=True, kw_only=True):
         return SplitRule(self.seed, self.ratios, frozenset(self.holdout), self.split_by)
 
 
+class Carried(Struct, frozen=True):
+    """From the lock of a release that was an input."""
+
+    packer: str
+    plan_sha256: str
+    stack: Stack
+    settings: LockedSettings
+
+
 class Lock(Struct, frozen=True, kw_only=True):
     """export-lock.json: all that decides the bytes."""
 
@@ -245,6 +254,7 @@ class Lock(Struct, frozen=True, kw_only=True):
     stack: Stack
     libraries: Annotated[dict[str, str], Meta(description="Those that measured, compressed and wrote")]
     settings: LockedSettings
+    releases: Annotated[list[Carried], Meta(description="Those whose clips were carried over")] = []
 
 
 class Run(Struct, frozen=True, kw_only=True):

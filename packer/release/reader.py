@@ -204,15 +204,20 @@ class Release:
     def sidecar(self, clip: str | int, kind: type[Parsed] = fmt.Sidecar) -> Parsed:  # type: ignore[assignment]
         """Timed words, sentences and events, and the input record. `SidecarSummary` skips that."""
         row = self._row(clip)
+        try:
+            return msgspec.json.decode(unpack_sidecar(self.packed_sidecar(row)), type=kind)
+        except (ClipError, msgspec.DecodeError) as error:
+            raise self._damaged(fmt.sidecar_shard_of(self._shards[self._shard_numbers[row]]), row) from error
+
+    def packed_sidecar(self, clip: str | int) -> bytes:
+        """The gzip member, as its shard has it."""
+        row = self._row(clip)
         offset, size, checksum = (column[row].as_py() for column in self._sidecar_index.columns)
         shard = fmt.sidecar_shard_of(self._shards[self._shard_numbers[row]])
         member = self._read(shard, offset, size)
-        try:
-            if xxh3_64_hexdigest(member) == checksum:
-                return msgspec.json.decode(unpack_sidecar(member), type=kind)
-        except (ClipError, msgspec.DecodeError) as error:
-            raise self._damaged(shard, row) from error
-        raise self._damaged(shard, row)
+        if xxh3_64_hexdigest(member) != checksum:
+            raise self._damaged(shard, row)
+        return member
 
     def __len__(self) -> int:
         return len(self._keys)

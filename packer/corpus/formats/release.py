@@ -8,6 +8,7 @@ from pathlib import Path
 import msgspec
 from msgspec.structs import replace
 
+from packer.core.errors import DataError
 from packer.core.processes import batched
 from packer.corpus.headers import Renames
 from packer.corpus.listing import Files, Listing
@@ -29,12 +30,12 @@ class _Sidecar(SidecarSummary, kw_only=True):
 
 class _Clips(Section, frozen=True):
     path: str
-    index_sha256: str
+    stamp: int
     positions: list[int]
     renames: Renames
 
     def rows(self, opened: list[Path]) -> Iterator[Row]:
-        release = _opened(self.path, self.index_sha256)
+        release = opened_release(self.path, self.stamp)
         for position in self.positions:
             example, sidecar = release[position], release.sidecar(position, _Sidecar)
             origin = f"{release.path.name}, clip {example.id!r}"
@@ -44,7 +45,10 @@ class _Clips(Section, frozen=True):
             )
             for name in _FACTS:
                 setattr(row, name, getattr(example, name, None))
-            row.sha256 = example.audio_sha256
+            row.sha256, row.duration_s = example.audio_sha256, example.duration_s
+            row.container, row.name, row.offset, row.stamp = self.path, None, position, self.stamp
+            # Its record was accepted once, perhaps under other rules.
+            row.fault, row.uses = None, frozenset()
             notes = merge_notes(row.notes, (annotation.notes for annotation in annotations))
             row.notes = replace(notes, words=sidecar.words, events=sidecar.events)
             for annotation in annotations:
@@ -64,14 +68,21 @@ def parts(listing: Listing) -> Iterator[Part]:
     ids, sizes = release.index(["id", "sidecar_size"]).to_pydict().values()
     positions = sorted(range(len(ids)), key=lambda position: _natural(ids[position]))
     batches = batched(positions, _SECTION_CLIPS, sizes.__getitem__, _SECTION_BYTES)
-    sections = (_Clips(str(release.path), release.index_sha256, b, listing.source.renames) for b in batches)
+    sections = (_Clips(str(release.path), _stamp(release), b, listing.source.renames) for b in batches)
     yield Part(RELEASE, listing.path, sections)
 
 
-@lru_cache(1)
-def _opened(path: str, index_sha256: str) -> Release:
-    """The hash is an argument so that a release that was rebuilt is opened again."""
-    return Release(Path(path))
+@lru_cache(4)
+def opened_release(path: str, stamp: int) -> Release:
+    release = Release(Path(path))
+    if _stamp(release) != stamp:
+        raise DataError(f"{path} was rebuilt while it was read. Run the command again.")
+    return release
+
+
+def _stamp(release: Release) -> int:
+    """Changes whenever any clip does."""
+    return int(release.index_sha256[:15], 16)
 
 
 def _natural(text: str) -> list[str | tuple[int, str]]:

@@ -7,14 +7,13 @@ from msgspec.structs import replace
 
 from packer.core.records import Event, Word
 from packer.core.text import UNSPACED, Token, joined_text
-from packer.core.timebase import PAUSE_S
+from packer.core.timebase import PAUSE_S, STEP_BACK_S
 from packer.models.activity import Activity
 from packer.models.asr import markup
 from packer.models.asr.pairing import pair
 from packer.models.asr.transcript import TimedText, by_character, longest_s, spellings, time_tokens, unpaired
 from packer.models.sound import Span, gaps_between, parts_within
 
-_STEP_BACK_S = 0.5  # a word that starts further before the last one is out of order
 _MISPLACED_S = 0.1  # less of a word's voice outside its times is no fault
 _DISPLACED_S = 0.3  # more of it, and not beside the word, shows that the times are of no use
 _OVERLONG_S = 0.3
@@ -63,7 +62,7 @@ def mend(words: Sequence[Word], activity: Activity, duration_s: float, language:
     mended = list(words)
     for index, word in enumerate(words[1:], 1):
         previous = mended[index - 1]
-        if 0 < previous.start - word.start <= _STEP_BACK_S:
+        if 0 < previous.start - word.start <= STEP_BACK_S:
             start = previous.end if previous.end < word.end else previous.start
             mended[index] = moved(word, start, max(start, word.end))
     if mended and (last := mended[-1]).start < duration_s < last.end:
