@@ -13,18 +13,21 @@ import argparse
 import hashlib
 import io
 import json
+import math
+import random
 import shutil
 import subprocess
 import sys
 import tarfile
 import time
 from contextlib import suppress
+from functools import cache
 from pathlib import Path
 
+import av
 import msgspec
 import numpy as np
 import psutil
-import soundfile
 
 from packer import audio
 from packer.core.processes import process_map
@@ -32,16 +35,26 @@ from packer.scores.names import KNOWN_SCORES
 
 ROOT = Path(__file__).parent.parent
 TAR_CLIPS = {"laion": 255, "scale": 2000}
+RATE, FRAME_SAMPLES = 24_000, 576
 RECORD_BYTES = 780_000
 
 
-def speech_mp3(seconds: float) -> bytes:
+@cache
+def speech_frames() -> list[bytes]:
+    """The examples as MP3 frames at 128 kbit/s, each of which decodes without those before it."""
     examples = sorted((ROOT / "examples/audio").glob("*.mp3"))
-    samples = np.concatenate([audio.convert(audio.decode(path), 24_000) for path in examples])
-    file = io.BytesIO()
-    options = {"format": "MP3", "bitrate_mode": "CONSTANT", "compression_level": 0.2}  # 128 kbit/s
-    soundfile.write(file, samples[: round(seconds * 24_000)], 24_000, **options)
-    return file.getvalue()
+    samples = np.concatenate([audio.convert(audio.decode(path), RATE) for path in examples])
+    encoder = av.CodecContext.create("libmp3lame", "w")
+    encoder.sample_rate, encoder.layout, encoder.format, encoder.bit_rate = RATE, "mono", "fltp", 128_000
+    encoder.options = {"reservoir": "0"}
+    frame = av.AudioFrame.from_ndarray(samples.reshape(1, -1), "fltp", "mono")
+    frame.sample_rate = RATE
+    return [bytes(packet) for packet in encoder.encode(frame)]
+
+
+def speech_mp3(seconds: float, seed: int) -> bytes:
+    """Frames in a random order, so that no two clips are copies of each other."""
+    return b"".join(random.Random(seed).choices(speech_frames(), k=math.ceil(seconds * RATE / FRAME_SAMPLES)))
 
 
 def laion_record(number: int, sha256: str) -> dict:
@@ -89,11 +102,11 @@ def short_record(number: int, caption: str = "A made-up voice.") -> dict:
     }
 
 
-def write_tar(task: tuple[str, Path, range, bytes, str | None]) -> None:
-    kind, path, numbers, mp3, first_caption = task
+def write_tar(task: tuple[str, Path, range, float, str | None]) -> None:
+    kind, path, numbers, seconds, first_caption = task
     with tarfile.open(path, "w") as archive:
         for number in numbers:
-            take = mp3 + b"TAG" + str(number).encode().ljust(125, b"\0")  # the tag makes each file unique
+            take = speech_mp3(seconds, number)
             sha256 = hashlib.sha256(take).hexdigest()
             record = (
                 laion_record(number, sha256) if kind == "laion" else short_record(number) | {"sha256": sha256}
@@ -135,13 +148,13 @@ def timed(label: str, clips: int, *arguments: object) -> None:
 
 def time_plan(folder: Path, clips: int) -> None:
     """The peak of the coordinator alone, less that of a dry run over one recording."""
-    mp3, peaks = speech_mp3(0.3), []
+    peaks = []
     for count in (1000, clips):
         with (folder / "in/clips.jsonl").open("wb") as manifest:
             for number in range(count):
                 recording, span = divmod(number, 1000)
                 if not span:
-                    (folder / f"in/{recording}.mp3").write_bytes(mp3 + b"TAG%125d" % recording)
+                    (folder / f"in/{recording}.mp3").write_bytes(speech_mp3(0.3, recording))
                 place = {
                     "id": f"clip-{number:08}",
                     "audio": f"{recording}.mp3",
@@ -177,9 +190,15 @@ def main() -> None:
     if kind == "plan":
         time_plan(folder, clips)
         return
-    mp3 = speech_mp3(29 if kind == "laion" else 0.3)
+    seconds = 29 if kind == "laion" else 0.3
     tasks = [
-        (kind, folder / f"in/{start:06}.tar", range(start, min(start + TAR_CLIPS[kind], clips)), mp3, None)
+        (
+            kind,
+            folder / f"in/{start:06}.tar",
+            range(start, min(start + TAR_CLIPS[kind], clips)),
+            seconds,
+            None,
+        )
         for start in range(0, clips, TAR_CLIPS[kind])
     ]
     with process_map() as mapper:

@@ -61,7 +61,9 @@ def make_input(folder: Path, clips: int, seconds: int, record_bytes: int) -> Non
     rng = np.random.default_rng(0)
     with (folder / "rows.jsonl").open("w") as rows:
         for n in range(clips):
-            samples = speech.take(rng.integers(len(speech)) + np.arange(seconds * RATE), axis=0, mode="wrap")
+            # Random tenths of a second: whole stretches would be copies of each other.
+            starts = rng.integers(len(speech), size=(10 * seconds, 1))
+            samples = speech.take((starts + np.arange(RATE // 10)).ravel(), axis=0, mode="wrap")
             audio.write(folder / f"audio/{n}.flac", audio.Audio(samples, RATE))
             words = [
                 {"text": f"word{rng.integers(999)}{'.' * (k % 8 == 7)}", "start": k / 2, "end": k / 2 + 0.35}

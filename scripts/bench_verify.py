@@ -29,6 +29,7 @@ from packer.core.records import SPLITS, Event, Sentence, Word
 from packer.core.splits import DEFAULT_RATIOS, DEFAULT_SEED, SplitRule
 from packer.core.timebase import frame_count, to_seconds
 from packer.models import codec
+from packer.models.fingerprint import FINGERPRINT
 from packer.models.pinned import pinned_models
 from packer.release import format as fmt
 from packer.release.documents import About, write_documents
@@ -84,8 +85,9 @@ def made_up_clip(number: int, split: str, seconds: float, sidecar_kb: int) -> Pa
     )  # fmt: skip
     cued = tuple(fmt.CuedSentence(s.start, s.end, s.cue) for s in sentences)
     head = fmt.SidecarSummary(
-        words=tuple(words), sentences=cued, events=events, measurements=MEASURED, script_wer=None
-    )
+        words=tuple(words), sentences=cued, events=events, measurements=MEASURED, script_wer=None,
+        fingerprint=generator.randbytes(FINGERPRINT.itemsize),
+    )  # fmt: skip
     codes = np.frombuffer(generator.randbytes(frames * SPEC.codebooks * 2), "<u2") % SPEC.codebook_size
     sidecar = sidecar_member(sidecar_opening(head), [raw_record(sidecar_kb, number % 8)])
     return PackedClip(record, codes.tobytes(), sidecar, "seeded", len(words), len(events), MEASURED)
