@@ -57,6 +57,11 @@ def whisper_weights():
 
 
 @pytest.fixture(scope="session")
+def aligner_weights():
+    return _downloaded("whisper-small")
+
+
+@pytest.fixture(scope="session")
 def runner():
     """One for all tests, so that torch is imported and the models are loaded only once."""
     from packer.pipeline.runners.local import LocalRunner

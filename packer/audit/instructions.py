@@ -9,6 +9,7 @@ from msgspec.structs import replace
 from packer.audit.findings import Findings, shown
 from packer.audit.grammar import GrammarError, Instruction, PrintedLine, parse_instruction
 from packer.core.records import Event, Word
+from packer.core.scripts import spoken_letters
 from packer.core.text import UNSPACED
 from packer.release import format as fmt
 
@@ -16,9 +17,10 @@ SUM_SLACK_S = 0.015
 _TIME_SLACK_S = 0.03  # a printed time is rounded, and the lines before it may have drifted a little
 _STOCK_CUES = ("delivery unspecified", "overlapping non-speech vocal events")
 
-# Words a second. Fast speech reaches about 6, and a script without spaces may count syllables.
+# Words a second. Fast speech reaches about 6.
 _FASTEST, _SLOWEST = 9.0, 0.2
 _WORDS_FOR_A_RATE = 8
+_LETTERS_A_WORD = 5
 
 
 def check_instruction(record: fmt.ClipRecord, findings: Findings) -> Instruction | None:
@@ -40,7 +42,7 @@ def check_instruction(record: fmt.ClipRecord, findings: Findings) -> Instruction
         message = f"`asr_empty` is {str(record.asr_empty).lower()}, but the script has {len(words)} words."
         findings.add("record", message, record.id, words=len(words))
     if words:
-        _check_word_rate(printed, len(words), record, findings)
+        _check_word_rate(printed, _spoken_words(words), record, findings)
     else:
         findings.add("asr-empty", "The clip has no words.", record.id)
     return printed
@@ -113,6 +115,13 @@ def _report_words(found: list[str], expected: list[str], other: str, clip: str, 
             message = f"Word {number} is {shown(word)} in the script, but {shown(wanted)} in the {other}."
             break
     findings.add("instruction-words", message, clip, found=len(found), expected=len(expected))
+
+
+def _spoken_words(runs: list[str]) -> int:
+    """How many words there are between the spaces. Where a script has none, that follows from the length."""
+    unspaced = [run for run in runs if not run.isascii() and UNSPACED.search(run)]
+    lengths = (max(round((spoken_letters(run) or 0) / _LETTERS_A_WORD), 1) for run in unspaced)
+    return len(runs) - len(unspaced) + sum(lengths)
 
 
 def _check_word_rate(printed: Instruction, words: int, record: fmt.ClipRecord, findings: Findings) -> None:

@@ -16,6 +16,7 @@ from packer.cli.options import (
     PartOption,
     PathFieldsOption,
     RayAddressOption,
+    RecogniserOption,
     RunnerOption,
     VoiceOption,
     WorkersOption,
@@ -42,6 +43,7 @@ def cut(
     voice: VoiceOption = None,
     audio: AudioOption = None,
     annotations: AnnotationsOption = None,
+    recogniser: RecogniserOption = None,
     device: DeviceOption = None,
     precision: Annotated[PrecisionChoice | None, Option(help="Of the recogniser. Default: auto.")] = None,
     workers: WorkersOption = None,
@@ -67,7 +69,7 @@ def cut(
 
     chosen = {"audio": audio, "language": language, "voice": voice, "device": device, "precision": precision}
     work = {"workers": workers, "cache": cache, "part": part, "runner": runner, "ray_address": ray_address}
-    settings = load_settings(config, **chosen, **work, cached_only=cached_only)
+    settings = load_settings(config, **chosen, **work, cached_only=cached_only, recogniser=recogniser)
     lengths = packer.cut.Lengths(min_seconds, max_seconds)
     recordings = input_of(source, settings, annotations, column, path_fields)
     with closing(open_runner(settings, source)) as opened:

@@ -36,6 +36,14 @@ CodecOption = Annotated[
 WhereOption = Annotated[
     str | None, Option(metavar="SQL", help='Only clips that meet a condition, such as "duration_s < 20".')
 ]
+RecogniserOption = Annotated[
+    str | None,
+    Option(
+        metavar="NAME",
+        help="auto (default), parakeet, whisper, parakeet+whisper, or a Whisper model's folder.",
+        rich_help_panel="Work",
+    ),
+]
 DeviceOption = Annotated[DeviceChoice | None, Option(help="Where models run. Default: auto.")]
 
 

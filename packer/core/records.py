@@ -92,6 +92,8 @@ class Recognition(Struct, frozen=True):
     # Probabilities by language code. The audio is asked only where the text leaves a doubt.
     text_languages: dict[str, float] = {}
     audio_languages: dict[str, float] = {}
+    is_forced: bool = False  # its times come from forcing, and so will those of a transcript
+    transcript: tuple[Word, ...] = ()  # the clip's own words, once they have been forced
 
     @property
     def confidence(self) -> float:

@@ -3,11 +3,13 @@
 import re
 import unicodedata
 from collections.abc import Iterable, Iterator, Sequence
+from functools import cache
 from typing import NamedTuple
 
 from rapidfuzz.distance import Levenshtein
 
 from packer.core.records import Word
+from packer.core.scripts import in_one_spelling
 
 # Thai, Lao, Tibetan, Myanmar, Khmer, kana and Han: scripts that put no space between words.
 UNSPACED = re.compile(
@@ -16,6 +18,10 @@ UNSPACED = re.compile(
 )
 # <sigh> and </i>, but not the signs in "a<b and c>d" or "x < 5 and y > 3".
 ANGLE_TAG = r"</?[^\W\d][^\s<>]*>|(?<!\w)<[^\W\d][^<>]{0,40}(?<! )>(?!\w)"
+
+# Letters that have no time of their own: small kana, and the vowels of Thai and Lao.
+_AFTER_ITS_SYLLABLE = "ぁぃぅぇぉっゃゅょァィゥェォッャュョะาำະາຳ"
+_BEFORE_ITS_SYLLABLE = "เแโใไເແໂໃໄ"
 
 _STAGE_DIRECTION = re.compile(rf"{ANGLE_TAG}|\[[^\[\]]*\]")
 _WORD = re.compile(r"\w+")
@@ -51,10 +57,17 @@ def _characters(chunk: str) -> list[str]:
     last = ""  # the last letter or digit of the open part
     for char in chunk:
         category = unicodedata.category(char)
-        is_letter = category[0] in "LN" and category != "Lm"
-        if last and (
-            category in ("Ps", "Pi")
-            or (is_letter and (UNSPACED.match(char) or UNSPACED.match(last) or parts[-1][-1] in "。！？，、"))
+        is_letter = category[0] in "LN" and category != "Lm" and char not in _AFTER_ITS_SYLLABLE
+        if (
+            last
+            and last not in _BEFORE_ITS_SYLLABLE
+            and (
+                category in ("Ps", "Pi")
+                or (
+                    is_letter
+                    and (UNSPACED.match(char) or UNSPACED.match(last) or parts[-1][-1] in "。！？，、")
+                )
+            )
         ):
             parts.append("")
             last = ""
@@ -94,9 +107,20 @@ def spoken_part(text: str) -> str:
 
 
 def comparable_words(text: str) -> list[str]:
-    """The words of a text as they are compared: folded, without punctuation or stage directions."""
-    text = spoken_part(unicodedata.normalize("NFKC", text)).casefold()
-    return _WORD.findall(text.replace("'", "").replace("’", ""))
+    """A text's `tokens` as they are compared: folded, without punctuation or stage directions."""
+    text = spoken_part(unicodedata.normalize("NFKC", text)).casefold().replace("'", "").replace("’", "")
+    if text.isascii():
+        return _WORD.findall(text)
+    # Python's `\w` leaves out marks, which are half of the vowels of Hindi and Thai.
+    spaced = "".join(map(_compared, in_one_spelling(text)))
+    return [token.text for token in tokens(spaced)]
+
+
+@cache
+def _compared(char: str) -> str:
+    """A letter, digit or mark as it is, nothing for what is invisible, and else a space."""
+    category = unicodedata.category(char)
+    return char if category[0] in "LNM" or char == "_" else "" if category == "Cf" else " "
 
 
 def word_errors(reference: str, heard: str) -> tuple[int, int]:

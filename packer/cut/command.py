@@ -37,7 +37,7 @@ from packer.pipeline.runners.runner import Runner
 from packer.pipeline.settings import Settings
 from packer.pipeline.stages import Stage
 from packer.pipeline.stages.activity import FindingVoices
-from packer.pipeline.stages.words import Recognising
+from packer.pipeline.stages.words import ForcingWords, Recognising, recognition_in
 from packer.pipeline.work import Stored, Work, results_of, share_of, with_cache
 
 _LISTED_REJECTIONS = 20
@@ -93,7 +93,7 @@ def listen_to_part(source: Input, settings: Settings, runner: Runner) -> int:
 
 def _listen(source: Input, settings: Settings, cache: Cache, runner: Runner) -> tuple[Work, list[Rejection]]:
     corpus = read_corpus(source, cache, runner.map)
-    stages: list[Stage] = [FindingVoices(), Recognising()]
+    stages: list[Stage] = [FindingVoices(), Recognising.of(settings), ForcingWords.of(settings)]
     refused = refusals(corpus, stages)
     rejections = [*corpus.rejections, *corpus.duplicate_ids, *_rejections(corpus, refused)]
     corpus = corpus.take(np.setdiff1d(np.arange(len(corpus)), list(refused)))
@@ -151,7 +151,7 @@ def _cut_batch(
                 try:
                     found = results_of(stages, stored, reader)
                     samples = spool_blocks(blocks, {UNCHANGED: unchanged}, MAX_RECORDING_S)[UNCHANGED]
-                    heard = found.get("activity"), found.get("words")
+                    heard = found.get("activity"), recognition_in(found)
                     division = divide(
                         clip, clip.notes(reader), samples.duration_s, samples.rate, *heard, lengths
                     )

@@ -68,6 +68,8 @@ def checked_speech(
             notes.transcript, _with_confidences(heard), activity.voices, duration_s, language
         )
         text_wer, mismatch = agreement(text.words, heard.words, language)
+        if joined_text(heard.transcript) == joined_text(text.words):
+            text = text._replace(words=heard.transcript)
         doubts = [Doubt(TEXT_MISMATCH, reason) for reason in [mismatch or _unsaid(text)] if reason]
     else:
         spoken, tags = given.without_markup(heard.words, None)

@@ -5,7 +5,6 @@ thresholds are heuristics, set so that plain read speech falls in the middle of 
 """
 
 import math
-import re
 from bisect import bisect_left, bisect_right
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -14,6 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from packer.core.records import Sentence, Word
+from packer.core.scripts import spoken_letters
 from packer.core.timebase import PAUSE_S
 from packer.models.pitch import BASE_HZ, FRAME_RATE, Track
 
@@ -22,11 +22,6 @@ MIN_VOICED_FRAMES = 10  # fewer give no pitch
 _SILENT_DB = -75
 _ACTIVE_DB = 25  # frames further than this under the loudest do not count towards loudness
 _MIN_SPEAKING_S = 0.5  # in less, rates and shares tell of the word and not of its delivery
-_LETTERS_A_DIGIT = 4  # a heuristic: about what a digit comes to when it is spelled out
-# Letters a second mean much the same in Latin, Greek and Cyrillic text, and something else in others.
-_OTHER_SCRIPT = re.compile(r"[^\W\x00-\u052f\u1e00-\u1fff]")
-_NOT_SPOKEN = re.compile(r"[\W_]+")
-_DIGIT = re.compile("[0-9]")
 _POWER = 10 ** (np.arange(256, dtype=np.uint8).view(np.int8) / 10)  # by the byte of a level
 
 
@@ -75,7 +70,7 @@ def speech_of(track: Track, words: Sequence[Word], start_s: float, end_s: float)
     speaking_s = sum(end - start for start, end in runs)
     judged = loudness_db is not None and speaking_s >= _MIN_SPEAKING_S
     timed = len(words) > 1 and speaking_s >= _MIN_SPEAKING_S
-    letters = _letters(words) if timed else 0
+    letters = spoken_letters("".join([word.text for word in words])) if timed else None
     return Speech(
         voiced_cents=voiced,
         voiced_percent=100 * len(voiced) / len(cents) if judged else None,
@@ -106,14 +101,6 @@ def _runs(words: Sequence[Word]) -> list[list[float]]:
         elif word.end > run[1]:
             run[1] = word.end
     return runs
-
-
-def _letters(words: Sequence[Word]) -> int:
-    """0 where letters are no measure of the speech."""
-    text = _NOT_SPOKEN.sub("", "".join([word.text for word in words]))
-    if not text.isascii() and _OTHER_SCRIPT.search(text):
-        return 0
-    return len(text) + (0 if text.isalpha() else (_LETTERS_A_DIGIT - 1) * len(_DIGIT.findall(text)))
 
 
 def _loudness_db(level_db: NDArray[np.int8]) -> float | None:

@@ -82,7 +82,7 @@ def _download(name: str, file: str) -> Path:
     except Exception as error:  # the client raises its own, its HTTP library's and the system's errors
         cause = " ".join(str(error.__cause__ or error).split())
         advice = "Run `packer fetch` where the Hub can be reached, and share that machine's HF_HOME"
-        if name != "parakeet":
+        if name.startswith(("moss", "mimi")):
             advice += f", or put that revision's files in a folder and pass --codec FOLDER in place of {name}"
         raise UsageError(
             f"Could not download {file} of {model.repository} at {model.revision}: {cause}\n{advice}."

@@ -24,6 +24,7 @@ from packer.core.limits import LONG_CLIP_S
 from packer.core.package import VERSION, versions
 from packer.core.records import SPLITS, Rejection, Split
 from packer.instruction.scored import Wording
+from packer.models.asr.choice import Choice
 from packer.models.pinned import pinned_models
 from packer.pipeline import carrying
 from packer.pipeline.assembly import assemble
@@ -212,7 +213,9 @@ class _Build:
             plan_sha256=everything.sha256,
             instruction_format=wording.format_id,
             codec=self.spec,
-            models={name: pinned_models()[name] for stage in used for name in stage.pinned_models()},
+            models={
+                name: pinned_models()[name] for stage in used for name in stage.models_for(everything.corpus)
+            },
             stack=work.stack or carrying.locks_of(settings)[0].stack,
             libraries=versions("isal", "msgspec", "numpy", "pyarrow", *audio.LIBRARIES, *sorted(in_feeders)),
             settings=fmt.LockedSettings(
@@ -232,6 +235,7 @@ class _Build:
                 path_fields=settings.path_fields,
                 shared_voices=settings.shared_voices,
                 split_by=settings.split_by,
+                recogniser=Choice(settings.recogniser).description(),
             ),
         )
 

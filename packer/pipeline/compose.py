@@ -25,6 +25,7 @@ from packer.models.asr.markup import without_brackets
 from packer.models.sound import Span
 from packer.pipeline.checks import flags_of
 from packer.pipeline.stages import Stage
+from packer.pipeline.stages.words import recognition_in
 from packer.release.format import CaptionSource, CuedSentence, SidecarSummary, WordsSource
 from packer.release.members import sidecar_opening
 
@@ -66,7 +67,7 @@ def compose(
 ) -> Composed:
     """Raises ClipError to reject a clip that is broken, and CheckFailed to leave out one that is not."""
     samples, wording = results["codes"].samples, composer.wording
-    heard: Recognition | None = results.get("words") or results.get("checked_words")
+    heard = recognition_in(results)
     activity: Activity | None = results.get("activity")
     track: pitch.Track | None = results.get("pitch")
     duration_s = to_seconds(samples, composer.sample_rate)

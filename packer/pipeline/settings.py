@@ -18,6 +18,7 @@ from packer.core.hardware import DeviceChoice, PrecisionChoice
 from packer.core.languages import language_code
 from packer.core.records import DEFAULT_CODEBOOKS, SPLITS, Split
 from packer.core.splits import DEFAULT_RATIOS, DEFAULT_SEED, SplitBy
+from packer.models.asr.choice import NAMES as RECOGNISERS
 from packer.models.pinned import pinned_models
 
 CONFIG_FILE = Path("packer.toml")
@@ -62,6 +63,7 @@ class Settings(Struct, frozen=True, kw_only=True):
     description: str | None = None
     license: str | None = None
 
+    recogniser: str = "auto"
     codec: str = "moss-v2"
     codebooks: Positive = DEFAULT_CODEBOOKS
     device: DeviceChoice = "auto"
@@ -173,6 +175,9 @@ def _spelled_out(name: str, value: Any, folder: Path) -> Any:
     if not isinstance(value, str):
         return value
     value.encode()  # refuses text that is not UTF-8
+    if name == "recogniser":
+        typed = value.strip().lower()
+        return typed if typed in RECOGNISERS else str(_path(folder, value).resolve())
     if name == "keep":
         return [value]
     if name == "ratios":

@@ -225,6 +225,7 @@ class LockedSettings(Struct, frozen=True, kw_only=True):
     voice: str | None
     where: str | None = None
     keep: tuple[str, ...] = ()
+    recogniser: str = "parakeet"  # as chosen; for a folder, the SHA-256 of each of its files
     column: list[str] = []
     path_fields: str | None = None
     shared_voices: bool = False

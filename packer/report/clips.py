@@ -19,6 +19,7 @@ from packer.core.output import counted
 from packer.core.processes import process_map
 from packer.core.progress import progress
 from packer.core.records import Codes, Word
+from packer.core.scripts import is_right_to_left
 from packer.release import Example, Release
 from packer.release.format import SidecarSummary, sidecar_shard_of
 from packer.release.members import read_summary
@@ -51,9 +52,8 @@ class ScriptLine(Struct, gc=False):
     end: float
     direction: str  # the bracket that opens the line
     cue: str | None
-    items: list[
-        TimedText | str
-    ]  # what follows it: timed words, and the bursts among them as they are printed
+    items: list[TimedText | str]  # what follows it: timed words, and the bursts as they are printed
+    joined: list[int]  # the items that have no space before them
 
 
 def script_lines(instruction: Instruction, words: Sequence[Word]) -> list[ScriptLine]:
@@ -64,15 +64,20 @@ def script_lines(instruction: Instruction, words: Sequence[Word]) -> list[Script
     for line, printed in zip(instruction.lines, instruction.script.split("\n"), strict=False):
         end = start + line.hundredths
         opening = printed.index(")") + 1 if line.kind == "speech" else len(printed)
-        items = _items(printed, opening + 1, unspoken)
-        lines.append(ScriptLine(line.kind, start / 100, end / 100, printed[:opening], line.cue, items))
+        items = _items(printed, opening, unspoken)
+        lines.append(ScriptLine(line.kind, start / 100, end / 100, printed[:opening], line.cue, *items))
         start = end
     return lines
 
 
-def _items(printed: str, at: int, unspoken: Iterator[Word]) -> list[TimedText | str]:
+def _items(printed: str, at: int, unspoken: Iterator[Word]) -> tuple[list[TimedText | str], list[int]]:
     items: list[TimedText | str] = []
+    joined = []
     while at < len(printed):
+        if printed[at] == " ":
+            at += 1
+        else:
+            joined.append(len(items))
         if printed[at] == "(":  # no word holds one
             end = printed.index(")", _read_string(printed, at + 1)[1]) + 1
             items.append(printed[at:end])
@@ -81,14 +86,18 @@ def _items(printed: str, at: int, unspoken: Iterator[Word]) -> list[TimedText | 
             items.append((word.text, word.start, word.end))
         else:
             raise ClipError(f"the script has {printed[at : at + 40]!r} where the sidecar has other words")
-        at = end + printed.startswith(" ", end)
-    return items
+        at = end
+    return items, joined
 
 
 class ClipDetail(Struct, gc=False):
     """What the page of clips shows of one clip."""
 
     caption: str = ""
+    language: str = (
+        ""  # its code, by which a browser chooses between Chinese and Japanese forms of a character
+    )
+    right_to_left: bool = False
     lines: list[ScriptLine] = []
     events: list[TimedText] = []
     facts: list[tuple[str, str]] = []
@@ -187,6 +196,8 @@ def _detail(example: Example, summary: SidecarSummary) -> ClipDetail:
     }
     return ClipDetail(
         caption=instruction.caption,
+        language=example.language,
+        right_to_left=is_right_to_left(example.transcript),
         lines=script_lines(instruction, summary.words),
         events=[(event.text, event.start, event.end) for event in summary.events],
         facts=[(name, value) for name, value in facts.items() if value],

@@ -13,6 +13,7 @@ from scipy.special import entr
 
 from packer.audit import Report, verify
 from packer.core.errors import UsageError
+from packer.core.languages import is_unspaced
 from packer.core.output import output_folder
 from packer.core.timebase import PAUSE_S
 from packer.release import Release
@@ -26,6 +27,7 @@ from packer.report.sample import Listening, Sample, write_sample
 # The audit unpacks every input record in the sidecars, which may be a hundred times the rest.
 AUDITED_BYTES = 1 << 30
 
+_UNSPACED_NOTE = "In the languages that are written without spaces. Pauses are included."
 _FACETS = ("split", "language", "subset", "voice")
 _LISTED = ("id", *_FACETS, "duration_s", "words", "flags")
 
@@ -132,7 +134,11 @@ def _commonest(counts: Counter[str]) -> list[tuple[str, int]]:
 def _plots_of(index: pa.Table, survey: Survey) -> list[Plot]:
     """The overview's plots, without those that would be empty."""
     duration_s, words = index["duration_s"].to_numpy(), index["words"].to_numpy()
-    word_rate = (words / duration_s)[words > 0]
+    unspaced = [code for code in index["language"].unique().to_pylist() if is_unspaced(code)]
+    by_character = np.isin(index["language"].to_numpy(), unspaced)
+    word_rate, character_rate = (
+        (words / duration_s)[(words > 0) & (by_character == flag)] for flag in (0, 1)
+    )
     pauses_s = np.array(survey.pauses_s)
     pause_note = f"Most gaps under {PAUSE_S} s count as speech."
     found = [
@@ -144,6 +150,7 @@ def _plots_of(index: pa.Table, survey: Survey) -> list[Plot]:
         for title, values, unit, counted, step, remark in (
             ("Duration", duration_s, "seconds", "clips", 0.1, ""),
             ("Word rate", word_rate, "words a second", "clips", 0.05, "Pauses are included."),
+            ("Character rate", character_rate, "characters a second", "clips", 0.05, _UNSPACED_NOTE),
             ("Pause length", pauses_s, "seconds", "pauses", 0.01, pause_note),
         )
         if len(values)

@@ -133,14 +133,14 @@ def test_bad_recordings_are_all_listed_and_the_good_one_is_cut(take, tmp_path):
         {"id": "../good", "audio": "take.wav", "words": WORDS},
         {"id": "broken", "audio": "broken.wav"},
         {"id": "changed", "audio": "take.wav", "sha256": "0" * 64},
-        {"id": "japanese", "audio": "take.wav", "language": "ja"},
+        {"id": "zulu", "audio": "take.wav", "language": "zu"},
         {"id": "overrun", "audio": "take.wav", "words": spoken("late", 40)},
     )
     done = run_packer("cut", manifest, "--out", tmp_path / "out", status=1, cwd=tmp_path)
     assert "4 of 5 recordings could not be cut" in done.stderr
     assert "--language" in done.stdout
     reasons = {line["id"]: line["reason"] for line in lines_of(tmp_path / "out/rejected.jsonl")}
-    expected = {"broken": "not audio", "changed": "SHA-256", "japanese": "Japanese", "overrun": "40.4 s"}
+    expected = {"broken": "not audio", "changed": "SHA-256", "zulu": "Zulu", "overrun": "40.4 s"}
     assert all(part in reasons[name] for name, part in expected.items())
     assert all(row["audio"].startswith("audio/good-") for row in lines_of(tmp_path / "out/clips.jsonl"))
 

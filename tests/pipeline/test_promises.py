@@ -41,7 +41,7 @@ def test_faults_in_the_manifest_come_together_before_any_model(build, rows, save
     rows[1]["id"] = rows[0]["id"]
     rows[2]["audio"] = "audio/gone.wav"
     rows[3]["language"] = "Elvish"
-    rows[4] |= {"language": "ja", "words": None}
+    rows[4] |= {"language": "zu", "words": None}
     with pytest.raises(ClipsRejected, match=r"clip-2 \(clips.jsonl, line 3") as raised:
         build(save(rows), runner=NoModels)
     assert [r.id for r in raised.value.rejections] == ["clip-0", "clip-2", "clip-3", "clip-4"]

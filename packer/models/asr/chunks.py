@@ -8,7 +8,8 @@ from typing import NamedTuple
 import numpy as np
 
 from packer.core.records import Samples, Waveform, Word
-from packer.core.timebase import SPEECH_RATE, to_samples
+from packer.core.timebase import SPEECH_RATE, to_samples, to_seconds
+from packer.models.activity import Activity
 from packer.models.sound import STEP_S, Sound, Span, gaps_between, parts_within, steps
 
 MAX_CHUNK_S = 20.0  # a longer stretch is cut even if it has no pause
@@ -29,6 +30,18 @@ class HeardWord(Word, frozen=True, gc=False):
 
 def confidence_of(word: Word) -> float:
     return word.confidence if isinstance(word, HeardWord) else 1.0
+
+
+class Speech(NamedTuple):
+    """A clip whose language is known."""
+
+    clip: Waveform  # [samples, 1] at SPEECH_RATE
+    activity: Activity
+    language: str
+
+    @property
+    def duration_s(self) -> float:
+        return to_seconds(self.clip.shape[0], SPEECH_RATE)
 
 
 class Chunk(NamedTuple):

@@ -98,7 +98,11 @@ _ALIKE = ({"bs", "hr", "sr"}, {"id", "ms"}, {"hi", "ur"}, {"nb", "nn", "no"}, {"
 def unclear_words(heard: Recognition, language: str) -> str | None:
     """Why the recognised words cannot be published as what was said, if they cannot."""
     if heard.text_languages and language not in LANGUAGES:
-        return f"it sounds like {language_name(language)}, which Parakeet does not know. Give timed words"
+        return (
+            f"it sounds like {language_name(language)}, which Parakeet does not know. Use --recogniser auto"
+        )
+    if language == "yue" and heard.words:
+        return "Whisper writes Cantonese as standard Chinese, not as it was said. Give a transcript"
     rival = max((odd for code, odd in heard.text_languages.items() if code != language), default=0)
     is_mixed = len(heard.words) >= _TELLING_WORDS and rival > 1 - _PLAINLY_WRITTEN
     if heard.confidence < _GUESSING or (heard.confidence < _CONFIDENT and is_mixed):

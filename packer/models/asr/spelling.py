@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from rapidfuzz.distance import LCSseq, Levenshtein
 
+from packer.core.scripts import in_one_spelling
 from packer.core.text import is_abbreviation
 
 if TYPE_CHECKING:
@@ -49,7 +50,7 @@ class Spelling(NamedTuple):
 
 def folded(text: str) -> str:
     """The letters, digits and marks of a text, in one case."""
-    text = unicodedata.normalize("NFKC", text).casefold()
+    text = in_one_spelling(unicodedata.normalize("NFKC", text).casefold())
     return "".join(char for char in text if unicodedata.category(char)[0] in "LNM")
 
 

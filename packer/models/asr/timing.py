@@ -1,8 +1,11 @@
 """Word times corrected from the signal.
 
-Parakeet marks when it emitted a word, on an 80 ms grid. Before a pause a word runs on into the silence, and
-the next is emitted up to 0.4 s before it is spoken, so pauses shrink or vanish; a drawn-out word ends early,
-which invents one. So each word is given to a burst of sound, and the words of a burst are fitted into it.
+Forced times lean neither early nor late, so `snap` only moves their edges to those of the sound.
+
+`refine` is for Parakeet, which marks when it emitted a word, on an 80 ms grid. Before a pause a word runs on
+into the silence, and the next is emitted up to 0.4 s before it is spoken, so pauses shrink or vanish; a
+drawn-out word ends early, which invents one. So each word is given to a burst of sound, and the words of a
+burst are fitted into it.
 """
 
 from bisect import bisect_right
@@ -14,7 +17,7 @@ from msgspec.structs import replace
 
 from packer.core.errors import ClipError
 from packer.core.records import Word
-from packer.models.sound import Span
+from packer.models.sound import Span, parts_within
 
 _LETTERS_A_DIGIT = 4  # "1455" takes about as long as "fourteen fifty-five"
 
@@ -38,6 +41,38 @@ def in_order(words: Sequence[Word], duration_s: float, shortest_ms: int) -> tupl
     edges = np.maximum.accumulate(np.clip(edges - reserved, 0, duration_ms - reserved[-1])) + reserved
     spans = (edges / 1000).reshape(-1, 2).tolist()
     return tuple(replace(word, start=start, end=end) for word, (start, end) in zip(words, spans, strict=True))
+
+
+_SNAP_S = 0.3  # less sound than this beside a word is the word's own
+_SLIVER_S = 0.025  # forced times lie on a grid of 20 ms, so a word may reach this far into the next sound
+
+
+def snap(words: Sequence[Word], bursts: Sequence[Span], duration_s: float) -> tuple[Word, ...]:
+    """Forced words with their edges on the sound's, and their own times as `raw_start` and `raw_end`."""
+    edges = [0.0, *(edge for word in words for edge in _sounding(word, bursts)), duration_s]
+    for index in range(0, len(edges), 2):
+        gap = Span(*edges[index : index + 2])
+        sounds = parts_within(bursts, gap)
+        if sounds == [gap] and gap.seconds < _SNAP_S:
+            shared = gap.start if not index else gap.end if index == 2 * len(words) else sum(gap) / 2
+            edges[index : index + 2] = shared, shared
+            continue
+        if sounds and sounds[0].start == gap.start and sounds[0].seconds < _SNAP_S:
+            edges[index] = sounds[0].end
+        if sounds and sounds[-1].end == gap.end and sounds[-1].seconds < _SNAP_S:
+            edges[index + 1] = sounds[-1].start
+    snapped = [
+        Word(word.text, start, end, round(word.start, 3), round(word.end, 3), word.joined)
+        for word, start, end in zip(words, edges[1:-1:2], edges[2::2], strict=True)
+    ]
+    return in_order(snapped, duration_s, shortest_ms=10)
+
+
+def _sounding(word: Word, bursts: Sequence[Span]) -> Span:
+    """A word without the silence at its ends. One that is too faint to be found stays as it is."""
+    sounds = parts_within(bursts, Span(word.start, word.end))
+    sounds = [sound for sound in sounds if sound.seconds > _SLIVER_S] or sounds
+    return Span(sounds[0].start, sounds[-1].end) if sounds else Span(word.start, word.end)
 
 
 # Heuristics, tuned on real speech: `scripts/bench_align.py` measures a change to them.

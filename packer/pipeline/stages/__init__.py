@@ -6,7 +6,7 @@ from packer.pipeline.stages.codes import Encoding
 from packer.pipeline.stages.fingerprint import Fingerprinting
 from packer.pipeline.stages.pitch import PitchTracking
 from packer.pipeline.stages.stage import Stage
-from packer.pipeline.stages.words import CheckingWords, Recognising
+from packer.pipeline.stages.words import CheckingWords, ForcingWords, Recognising
 
 __all__ = ["STAGES", "Stage", "stages_of"]
 
@@ -17,6 +17,7 @@ STAGES: tuple[type[Stage], ...] = (
     MeasuringPauses,
     Recognising,
     CheckingWords,
+    ForcingWords,
     PitchTracking,
     Fingerprinting,
 )

@@ -60,8 +60,12 @@ class Stage(Struct, frozen=True):
         return iter(())
 
     def pinned_models(self) -> tuple[str, ...]:
-        """The names of the weights that it uses, for the lock and for `packer fetch`."""
+        """The names of the weights that it uses, for `packer fetch`."""
         return ()
+
+    def models_for(self, corpus: Corpus) -> tuple[str, ...]:
+        """Those of its `pinned_models` that these clips may need."""
+        return self.pinned_models()
 
     def kernels(self, placement: Placement) -> str | None:
         """What a build says about this stage as it starts, if the choice of kernels matters to users."""

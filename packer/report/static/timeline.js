@@ -21,12 +21,12 @@ class Timeline {
     addEventListener("resize", () => this.duration && this.scale());
   }
 
-  show({ lines, events }, duration) {
-    Object.assign(this, { duration, timed: [] });
+  show({ lines, events, language, right_to_left }, duration) {
+    Object.assign(this, { duration, timed: [], writing: { lang: language, dir: right_to_left ? "rtl" : "ltr" } });
     const words = lines.flatMap((line) => line.items.filter(Array.isArray));
     const label = (line) => (line.kind === "pause" ? (line.end - line.start).toFixed(2) : line.cue);
     const spans = lines.filter((line) => line.kind !== "burst");
-    $("words").replaceChildren(element("div", "lane", words.map((word) => this.box("word", ...word))));
+    $("words").replaceChildren(element("div", "lane", words.map((word) => Object.assign(this.box("word", ...word), this.writing))));
     $("words").append(
       element("div", "lane", spans.map((line) => this.box(line.kind, label(line), line.start, line.end))),
     );
@@ -56,12 +56,13 @@ class Timeline {
     return this.track(this.place(node, start, end), start, end);
   }
 
-  scriptLine({ kind, start, end, direction, items }) {
-    const parts = items.flatMap((item) => [
-      " ",
-      Array.isArray(item) ? this.track(element("span", "word", item[0]), item[1], item[2]) : element("span", "inline", item),
+  scriptLine({ kind, start, end, direction, items, joined }) {
+    const parts = items.flatMap((item, at) => [
+      joined.includes(at) ? "" : " ",
+      Array.isArray(item) ? this.track(element("span", "word", item[0]), item[1], item[2]) : element("bdi", "inline", item),
     ]);
-    const text = element("span", "", element("span", "direction", direction), parts);
+    const spoken = Object.assign(element("span", "spoken", parts), this.writing);
+    const text = element("span", "", element("span", "direction", direction), spoken);
     return this.track(element("li", kind, element("time", "", start.toFixed(2)), text), start, end);
   }
 

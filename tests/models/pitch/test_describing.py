@@ -27,7 +27,8 @@ def test_axes_are_measured_on_the_words_alone():
 
 
 @pytest.mark.parametrize(
-    ("text", "tempo"), [("„Grüße!“", 10), ("привет", 12), ("42", 16), ("你好", None), ("...", None)]
+    ("text", "tempo"),
+    [("„Grüße!“", 10), ("привет", 12), ("42", 16), ("你好", 12), ("ᚠᚢ", None), ("...", None)],
 )
 def test_tempo_counts_letters_where_they_mean_something(text, tempo):
     assert measure(track(silence(1)), spoken(0, 1, 2, text), 1).get("tempo") == tempo

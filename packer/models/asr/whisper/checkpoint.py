@@ -7,11 +7,29 @@ import msgspec
 from msgspec import Struct
 
 from packer.core.errors import UsageError
+from packer.core.languages import language_name
 
-DETECTOR = "whisper-base"  # its name among the pinned models
+# Names among the pinned models.
+RECOGNISER = "whisper-large-v3-turbo"
+ALIGNER = "whisper-small"
+DETECTOR = "whisper-base"
+
+# Languages that a model knows under the code of another. Only large-v3 and later have Cantonese.
+_KNOWN_AS = {"fil": "tl", "nb": "no", "yue": "zh"}
+LANGUAGES = frozenset({
+    "af", "am", "ar", "as", "az", "ba", "be", "bg", "bn", "bo", "br", "bs", "ca", "cs", "cy", "da", "de",
+    "el", "en", "es", "et", "eu", "fa", "fi", "fo", "fr", "gl", "gu", "ha", "haw", "he", "hi", "hr", "ht",
+    "hu", "hy", "id", "is", "it", "ja", "jv", "ka", "kk", "km", "kn", "ko", "la", "lb", "ln", "lo", "lt",
+    "lv", "mg", "mi", "mk", "ml", "mn", "mr", "ms", "mt", "my", "ne", "nl", "nn", "no", "oc", "pa", "pl",
+    "ps", "pt", "ro", "ru", "sa", "sd", "si", "sk", "sl", "sn", "so", "sq", "sr", "su", "sv", "sw", "ta",
+    "te", "tg", "th", "tk", "tl", "tr", "tt", "uk", "ur", "uz", "vi", "yi", "yo", "yue", "zh",
+    *_KNOWN_AS,
+})  # fmt: skip
 
 WEIGHTS = "model.safetensors"
 TOKENIZER = "tokenizer.json"
+_CONFIG, _TOKENS = "config.json", "generation_config.json"
+FILES = (_CONFIG, _TOKENS, WEIGHTS, TOKENIZER)
 
 T = TypeVar("T")
 
@@ -50,16 +68,34 @@ class Tokens(Struct, frozen=True):
     def no_speech(self) -> int:
         return self.no_timestamps_token_id - 1
 
+    def opening(self, language: str) -> list[int]:
+        """What asks for a transcript in this language, with no time stamps."""
+        known = self.languages
+        named = known.get(language) or known.get(_KNOWN_AS.get(language, ""))
+        if named is None:
+            raise UsageError(f"This Whisper model does not know {language_name(language)}. Use another.")
+        return [
+            self.decoder_start_token_id,
+            named,
+            self.task_to_id["transcribe"],
+            self.no_timestamps_token_id,
+        ]
+
+    @property
+    def earlier_text(self) -> int:
+        """Opens a text that the model takes to have been said before the chunk."""
+        return self.no_timestamps_token_id - 2
+
 
 _OUR_CODES = {"jw": "jv"}
 
 
 def read_config(folder: Path) -> Config:
-    return _read(folder / "config.json", Config)
+    return _read(folder / _CONFIG, Config)
 
 
 def read_tokens(folder: Path) -> Tokens:
-    return _read(folder / "generation_config.json", Tokens)
+    return _read(folder / _TOKENS, Tokens)
 
 
 def _read(path: Path, kind: type[T]) -> T:

@@ -15,6 +15,7 @@ from packer.models.asr.whisper.network import Memory
 from packer.models.scheduling import scheduler
 
 LISTEN_S = 10  # more seldom changes the answer, and the cost grows with the length
+_RUN_FRAMES = 16
 
 
 def language_odds(model: Whisper, memory: Memory) -> dict[str, float]:
@@ -31,7 +32,7 @@ class LanguageDetector:
 
     def __init__(self, placement: Placement) -> None:
         self._threads = placement.threads
-        self._model = Whisper(pinned.fetch(DETECTOR), placement)
+        self._model = Whisper(pinned.fetch(DETECTOR), placement, _RUN_FRAMES)
 
     def detect(self, chunks: Sequence[Samples]) -> list[dict[str, float]]:
         """`language_odds` of the first LISTEN_S of each chunk, which is mono `[samples]` at SPEECH_RATE."""

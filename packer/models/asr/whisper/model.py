@@ -6,12 +6,15 @@ given the weight, in every attention, of the run of frames that it replaces.
 """
 
 from collections import deque
+from functools import cached_property
 from pathlib import Path
 
 import numpy as np
 import torch
+from tokenizers import Tokenizer
 from torch import Tensor
 
+from packer.core.errors import UsageError
 from packer.core.hardware import Placement
 from packer.core.records import Samples
 from packer.core.timebase import frame_count
@@ -21,29 +24,44 @@ from packer.models.asr.whisper.network import Decoder, Encoder, Memory, Source
 from packer.models.codec.weights import Weights
 
 _EDGE_FRAMES = 4  # the features and the convolutions reach less far than this into the silence
-_AFTER_FRAMES = 16  # of the silence, so many are computed one by one
-_STAND_INS = 80  # at least, for the rest of it
-_FRAME_STEP = 32  # the frames that are computed are a multiple of this, which keeps the shapes few
+_AFTER_FRAMES = 16  # of the silence, at least so many are computed one by one
+_FRAME_STEP = 32  # and as many more as make a multiple of this, which keeps the shapes few
 
 
 class Whisper:
-    def __init__(self, folder: Path, placement: Placement) -> None:
+    def __init__(self, folder: Path, placement: Placement, run_frames: int) -> None:
+        """One frame stands in for `run_frames` of the silence. With 1, the model is computed exactly."""
+        self._run_frames = run_frames
         self.device = torch.device(placement.device)
+        self._folder = folder
         self.config = checkpoint.read_config(folder)
         self.tokens = checkpoint.read_tokens(folder)
         weights = Weights(folder, [checkpoint.WEIGHTS], self.device)
         self.encoder = Encoder(self.config, Source(weights, "model.encoder", placement))
         self.decoder = Decoder(self.config, Source(weights, "model.decoder", placement))
 
+    @cached_property
+    def tokenizer(self) -> Tokenizer:
+        path = self._folder / checkpoint.TOKENIZER
+        try:
+            tokenizer = Tokenizer.from_file(str(path))
+        except Exception as error:  # the library raises nothing more exact
+            raise UsageError(f"{path} is not the tokenizer of a Whisper model: {error}.") from error
+        tokenizer.encode_special_tokens = True  # "<|endoftext|>" in a transcript is text like any other
+        return tokenizer
+
+    def encode_text(self, text: str) -> list[int]:
+        return list(self.tokenizer.encode(text, add_special_tokens=False).ids)
+
     def listen(self, samples: Samples) -> Memory:
         """Mono `[samples]`, 30 s at most. The chunk's own frames come first in the result."""
-        positions, counts = _stand_ins(frame_count(len(samples), FRAME_SAMPLES))
-        # The frames that differ from one another: the chunk's, a silent one, and the last of the window.
-        distinct = min(len(positions) - _STAND_INS + 2 * _EDGE_FRAMES, WINDOW_FRAMES)
-        rows = positions.clamp(max=distinct - _EDGE_FRAMES)
+        wanted = frame_count(len(samples), FRAME_SAMPLES) + _AFTER_FRAMES
+        own = min(frame_count(wanted, _FRAME_STEP) * _FRAME_STEP, WINDOW_FRAMES)
+        positions, counts = stand_ins(own, self._run_frames)
+        # Before their positions are added, the silent frames are all alike, except at the end of the window.
+        distinct = min(own + _EDGE_FRAMES, WINDOW_FRAMES)
+        rows = positions.clamp(max=own - 1)
         rows[-1] = distinct - 1
-        if len(positions) == WINDOW_FRAMES:
-            distinct, rows = WINDOW_FRAMES, positions
         padded = np.pad(samples, (0, distinct * FRAME_SAMPLES - len(samples)))
         convolved = self.encoder.convolve(log_mel(padded, self.config.num_mel_bins)[None].to(self.device))
         x = convolved[:, rows] + self.encoder.positions[positions]
@@ -52,12 +70,8 @@ class Whisper:
         return self.decoder.remember(self.encoder.norm(last), key_bias)
 
 
-def _stand_ins(frames: int) -> tuple[Tensor, Tensor]:
-    """For a chunk of so many frames, the positions that are computed, and how many each stands for."""
-    own = frames + _AFTER_FRAMES
-    computed = frame_count(own + _STAND_INS, _FRAME_STEP) * _FRAME_STEP
-    if computed >= WINDOW_FRAMES:
-        return torch.arange(WINDOW_FRAMES), torch.ones(WINDOW_FRAMES)
-    runs = torch.linspace(own, WINDOW_FRAMES - 1, computed - own).round().long()
-    edges = torch.cat([torch.arange(own), runs, torch.tensor([WINDOW_FRAMES])])
+def stand_ins(own: int, run_frames: int) -> tuple[Tensor, Tensor]:
+    """The positions that are computed, and how many each stands for. The first `own` stand for themselves."""
+    starts = sorted({*range(own), *range(own, WINDOW_FRAMES, run_frames), WINDOW_FRAMES - 1})
+    edges = torch.tensor([*starts, WINDOW_FRAMES])
     return (edges[:-1] + edges[1:] - 1) // 2, edges.diff().float()

@@ -1,3 +1,5 @@
+from itertools import product
+
 import numpy as np
 import pytest
 import torch
@@ -8,7 +10,7 @@ from packer.core.hardware import Placement
 from packer.core.timebase import SPEECH_RATE
 from packer.models.asr.whisper.features import WINDOW_FRAMES, log_mel
 from packer.models.asr.whisper.language import LanguageDetector
-from packer.models.asr.whisper.model import Whisper, _stand_ins
+from packer.models.asr.whisper.model import Whisper, stand_ins
 from tests.support import EXAMPLES
 
 FP32 = Placement("cpu", "fp32", 1)
@@ -20,7 +22,7 @@ def speech(name):
 
 @pytest.fixture(scope="module")
 def model(whisper_weights):
-    return Whisper(whisper_weights, FP32)
+    return Whisper(whisper_weights, FP32, run_frames=1)
 
 
 @pytest.mark.parametrize("mels", [80, 128])
@@ -32,8 +34,8 @@ def test_features_equal_those_of_transformers(mels):
 
 
 @torch.inference_mode()
-def test_a_full_window_gives_the_logits_of_transformers(model, whisper_weights):
-    samples = np.resize(speech("en-kitchen-1"), 29 * SPEECH_RATE)
+def test_without_stand_ins_it_gives_the_logits_of_transformers(model, whisper_weights):
+    samples = np.resize(speech("en-kitchen-1"), 9 * SPEECH_RATE)
     tokens = torch.tensor([[50258, 50259, 50359, 50363, 440, 6525]])
     features = WhisperFeatureExtractor()(samples, sampling_rate=SPEECH_RATE, return_tensors="pt")
     expected = WhisperForConditionalGeneration.from_pretrained(whisper_weights)(
@@ -45,8 +47,8 @@ def test_a_full_window_gives_the_logits_of_transformers(model, whisper_weights):
 
 
 def test_stand_ins_cover_the_window_once_and_keep_the_chunks_own_frames():
-    for frames in range(WINDOW_FRAMES + 1):
-        positions, counts = _stand_ins(frames)
+    for frames, run_frames in product([*range(32, WINDOW_FRAMES, 32), WINDOW_FRAMES], (4, 8, 16)):
+        positions, counts = stand_ins(frames, run_frames)
         assert counts.sum() == WINDOW_FRAMES and counts.min() == 1
         assert positions[:frames].tolist() == list(range(frames))
 

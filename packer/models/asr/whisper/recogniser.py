@@ -1,0 +1,126 @@
+"""From recordings in a known language to timed words, with Whisper.
+
+One model gives a chunk's text, and the aligner its times. A text that fails a guard is thrown away whole.
+What then has no words, or was skipped, is heard again in shorter chunks.
+"""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from pathlib import Path
+from typing import NamedTuple
+
+import torch
+from msgspec.structs import replace
+
+from packer.core.hardware import Placement
+from packer.core.processes import batched
+from packer.core.records import Recognition
+from packer.core.text import tokens
+from packer.models import pinned
+from packer.models.asr.chunks import Chunk, HeardWord, Speech, split, wordless_sound
+from packer.models.asr.markup import is_laughter
+from packer.models.asr.timing import snap
+from packer.models.asr.whisper import guards
+from packer.models.asr.whisper.aligner import Aligner
+from packer.models.asr.whisper.checkpoint import RECOGNISER
+from packer.models.asr.whisper.decoding import Decoded, TextDecoder
+from packer.models.asr.whisper.model import Whisper
+from packer.models.scheduling import scheduler
+from packer.models.sound import Span
+
+_RUN_FRAMES = 4  # at 16, large-v3-turbo garbles short clips
+_PASSES_S = (16.0, 8.0, 4.0)
+_LEAST_VOICE_S = 0.1  # given less, Whisper writes a subtitler's credit or thanks its viewers
+
+
+class _Piece(NamedTuple):
+    clip: int  # its position in the call
+    span: Span
+
+
+class WhisperRecogniser:
+    def __init__(self, placement: Placement, aligner: Aligner, folder: Path | None = None) -> None:
+        """`folder` holds another model than the pinned one."""
+        self._threads = placement.threads
+        self._aligner = aligner
+        self._decoder = TextDecoder(Whisper(folder or pinned.fetch(RECOGNISER), placement, _RUN_FRAMES))
+
+    def recognise(
+        self, speeches: Sequence[Speech], advance: Callable[[int], None] = lambda seconds: None
+    ) -> list[Recognition]:
+        """The words of each clip. `advance` is told the whole seconds of audio heard for the first time."""
+        heard: list[list[HeardWord]] = [[] for _ in speeches]
+        tried: set[_Piece] = set()
+        for number, chunk_s in enumerate(_PASSES_S):
+            pieces = [
+                piece
+                for clip, speech in enumerate(speeches)
+                for span in _open_spans(speech, heard[clip] if number else None, chunk_s)
+                if (piece := _Piece(clip, span)) not in tried
+            ]
+            tried.update(pieces)
+            for piece, words in self._hear(speeches, pieces):
+                if not number:
+                    advance(int(piece.span.end) - int(piece.span.start))
+                if not (number and all(is_laughter(word.text) for word in words)):
+                    heard[piece.clip] += words
+        return list(map(_recognition, speeches, heard))
+
+    def _hear(
+        self, speeches: Sequence[Speech], pieces: Sequence[_Piece]
+    ) -> Iterator[tuple[_Piece, list[HeardWord]]]:
+        by_language = defaultdict(list)
+        for piece in sorted(pieces, key=lambda piece: -piece.span.seconds):  # so that rows end together
+            speech = speeches[piece.clip]
+            if speech.activity.voice_s([piece.span]) >= _LEAST_VOICE_S:
+                by_language[speech.language].append(piece)
+            else:
+                yield piece, []
+        batches = [
+            batch
+            for group in by_language.values()
+            for batch in batched(group, min(self._decoder.rows, -(-len(group) // self._threads)))
+        ]
+        with scheduler(self._decoder.model.device, self._threads) as schedule:
+            jobs = (
+                partial(self._words, [(speeches[clip], span) for clip, span in batch]) for batch in batches
+            )
+            for batch, results in zip(batches, schedule(jobs), strict=True):
+                yield from zip(batch, results, strict=True)
+
+    @torch.inference_mode()
+    def _words(self, batch: Sequence[tuple[Speech, Span]]) -> list[list[HeardWord]]:
+        chunks = [Chunk.of(speech.clip, span).read() for speech, span in batch]
+        texts = self._decoder.decode(chunks, batch[0][0].language)
+        return [self._timed(text, *piece) if text else [] for text, piece in zip(texts, batch, strict=True)]
+
+    def _timed(self, decoded: Decoded, speech: Speech, span: Span) -> list[HeardWord]:
+        """No words, unless the text passes every guard."""
+        if not guards.is_written_in(decoded.text, speech.language):
+            return []
+        words = list(tokens(guards.with_own_punctuation(decoded.text)))
+        forced = self._aligner.force(speech, words, span)
+        if not forced or not guards.is_spoken(forced):
+            return []
+        return [
+            HeardWord(word.text, start, end, joined=word.joined, confidence=decoded.confidence)
+            for word, (start, end) in zip(words, forced.spans, strict=True)
+        ]
+
+
+def _open_spans(speech: Speech, heard: Sequence[HeardWord] | None, chunk_s: float) -> Iterator[Span]:
+    """Chunks of the whole clip, or of the speech that lacks words."""
+    sound = speech.activity.sound._replace(bursts=speech.activity.voices)
+    whole = [Span(0.0, speech.duration_s)]
+    for span in whole if heard is None else wordless_sound(heard, sound, speech.duration_s):
+        yield from split(span, sound, chunk_s)
+
+
+def _recognition(speech: Speech, heard: Sequence[HeardWord]) -> Recognition:
+    words = sorted(heard, key=lambda word: word.start)
+    for index in range(1, len(words)):
+        if guards.run_together(words[index - 1].text, words[index].text):
+            words[index] = replace(words[index], joined=True)
+    snapped = snap(words, speech.activity.voices, speech.duration_s)
+    return Recognition(snapped, tuple(round(word.confidence, 3) for word in words), is_forced=True)
