@@ -58,9 +58,12 @@ class AudioRef(Struct, frozen=True, array_like=True, gc=False):
         before = self._stamp()
 
         def blocks() -> Iterator[Audio]:
-            yield from stream(Path(self.path), MAX_RECORDING_S)
-            if self._stamp() != before:
-                raise UnreadableError(f"{self.name} changed while it was read")
+            try:
+                yield from stream(Path(self.path), MAX_RECORDING_S)
+            except (ClipError, OSError):
+                self._require_stamp(before)  # else the fault is of other bytes than those that were hashed
+                raise
+            self._require_stamp(before)
 
         return self.sha256(), blocks()
 
@@ -70,6 +73,10 @@ class AudioRef(Struct, frozen=True, array_like=True, gc=False):
         if sha256 and found != sha256:
             raise hash_mismatch(found, sha256)
         yield from blocks
+
+    def _require_stamp(self, before: object) -> None:
+        if self._stamp() != before:
+            raise UnreadableError(f"{self.name} changed while it was read")
 
     def _stamp(self) -> object:
         try:

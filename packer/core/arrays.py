@@ -49,6 +49,14 @@ def to_hex(digests: pa.Array | pa.ChunkedArray) -> pa.Array:
     return pa.array(hexes, pa.binary()).cast(pa.string())
 
 
+def to_stream(table: pa.Table | pa.RecordBatch) -> bytes:
+    """For `pa.ipc.open_stream`."""
+    sink = pa.BufferOutputStream()
+    with pa.ipc.new_stream(sink, table.schema) as writer:
+        writer.write(table)
+    return bytes(sink.getvalue())
+
+
 def rows_where(mask: Column) -> Rows:
     return np.flatnonzero(mask if isinstance(mask, np.ndarray) else to_numpy(pc.fill_null(mask, False)))
 
@@ -85,6 +93,8 @@ def _bytes_of(column: Column) -> pa.Array:
     array = whole(column)
     if pa.types.is_primitive(array.type) or pa.types.is_dictionary(array.type):
         array = array.cast(pa.string())
+    elif pa.types.is_large_string(array.type):
+        array = pa.concat_arrays([array])  # a slice's offsets still count from the start of the column
     return array.cast(pa.binary())
 
 

@@ -39,7 +39,9 @@ class Columns:
     rows: int
     axes: list[str]  # scores by canonical name, then the other numbers of `scores` and `measurements`
     own: list[str]  # the user's other columns, as first spelled
-    loaders: Mapping[str, Loader]  # for these and for STANDARD; where names are equal, `own` gives way
+    loaders: Mapping[
+        str, Loader
+    ]  # for these and for STANDARD; a column of the user's never hides one of those
     embeddings: Callable[[], Iterable[pa.Array]]  # lists of numbers, a few thousand rows at a time
     texts: Callable[[Rows], list[Texts]]  # of a few rows, which can be far quicker than the whole columns
 
@@ -52,7 +54,8 @@ class Columns:
     def text(self, name: str) -> pa.Array:
         """All null if there is no such column."""
         found = self.find(name)
-        return self.loaders[found]().cast(pa.string()) if found else pa.nulls(self.rows, pa.string())
+        column = self.loaders[found]() if found else pa.nulls(self.rows)
+        return column if column.type == pa.large_string() else column.cast(pa.string())
 
     def numbers(self, name: str, parse: Callable[..., float | None] = values.number) -> NDArray[np.float64]:
         """NaN for an empty cell. Raises DataError at a cell that is not a finite number."""
@@ -76,14 +79,16 @@ class Columns:
 
     def _typed(self, name: str) -> pa.Array:
         column = self.loaders[name]()
-        if name in STANDARD:
+        if name in STANDARD or column.type in (pa.int64(), pa.large_string()):
             return column
         if column.type == pa.string():
             cells = column.unique().drop_null().to_pylist()
-            if {cell.lower() for cell in cells} <= {"true", "false"}:
+            if cells and {cell.lower() for cell in cells} <= {"true", "false"}:
                 return pc.equal(pc.utf8_lower(column), "true")
-            if not all(map(_is_numeral, cells)):
+            if not (cells and all(map(_is_numeral, cells))):
                 return column
+            with suppress(pa.ArrowInvalid):  # a float would round a long number, such as a post's id
+                return column.cast(pa.int64())
         return pa.array(numbers := self.numbers(name), mask=np.isnan(numbers))
 
     def _parsed(self, column: pa.Array, parse: Callable[[str], float | None]) -> pa.Array:

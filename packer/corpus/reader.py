@@ -28,7 +28,7 @@ from packer.corpus.rows import Input, Screen
 from packer.corpus.scan import Scan, given_bit, scan
 from packer.corpus.splitlists import apply_split_lists
 from packer.corpus.survey import Survey, scan_inputs
-from packer.corpus.table import Clip, Corpus, join_column, merged
+from packer.corpus.table import Clip, Corpus, audio_keys_of, join_column, merged
 from packer.release.folder import is_release
 
 _LABELS = ("language", "scenario", "subset", "split", "voice")
@@ -141,6 +141,7 @@ class _Reading:
         faults = scanned.column("fault").take(self.rows)
         faulty = rows_where(faults.is_valid())
         self.faults: Faults = dict(zip(faulty.tolist(), faults.take(faulty).to_pylist(), strict=True))
+        self.of_recording = self.cells["annotations"]  # each clip's recording's annotation records
         self.missing: set[int] = set()  # rows that name a file which is not there
 
     def _keep_pilot(self, limit: int) -> None:
@@ -153,7 +154,7 @@ class _Reading:
         self.cells = {name: column.take(self.rows) for name, column in self.cells.items()}
 
     def add_annotations(self, annotations: Scan) -> None:
-        """A record joins the clips that are the same span of the same audio."""
+        """A record joins the clips with its span. One without a span labels every span of its recording."""
         source, first = self.source, len(self.scan)
         theirs = {name: annotations.column(name) for name in ("sha256", "start", "end")}
         for row in rows_where(theirs["sha256"].is_null())[:1]:
@@ -162,26 +163,42 @@ class _Reading:
             raise DataError(f"--annotations, {annotations.origins(np.array([row]))[0]}: {reason}.")
         # Ordered by digest, so that the names and order of the files decide nothing. Copies count once.
         _, distinct = np.unique(to_numpy(annotations.column("digest")).view("S16"), return_index=True)
-        groups, _ = group_rows(np.concatenate([_audio_keys(self.cells), _audio_keys(theirs)[distinct]]))
-        own, joining = groups[: len(self.rows)], groups[len(self.rows) :]
-        order = np.argsort(joining, kind="stable")
-        starts, stops = (np.searchsorted(joining[order], own, side) for side in ("left", "right"))
-        counts = stops - starts
-        positions = np.repeat(stops - counts.cumsum(), counts) + np.arange(counts.sum())
-        self.cells["annotations"] = _lists(counts, first + distinct[order][positions])
+        theirs = {name: column.take(distinct) for name, column in theirs.items()}
+        theirs |= self._as_sole_clips(theirs, annotations.column("duration_s").take(distinct))
+        own = audio_keys_of(self.cells)
+        self.cells["annotations"] = _matching(own, audio_keys_of(theirs), first + distinct)
+        whole = dict.fromkeys(("start", "end"), pa.nulls(len(own), pa.float64()))
+        self.of_recording = _matching(
+            audio_keys_of(self.cells | whole), audio_keys_of(theirs), first + distinct
+        )
         self.scan += annotations
 
-        if not source.limit and len(unused := np.sort(distinct[~np.isin(joining, own)])):
-            if not counts.any():
+        used = [to_numpy(pc.list_flatten(lists)) for lists in (self.cells["annotations"], self.of_recording)]
+        if not source.limit and len(unused := np.setdiff1d(distinct, np.concatenate(used) - first)):
+            if len(unused) == len(distinct):
                 raise DataError(
                     f"No record in {source.annotations} has the SHA-256 of any recording in the input, "
                     "and the same span."
                 )
             (example,) = annotations.origins(unused[:1])
             note(f"{len(unused)} annotation records match no recording, such as {example}.")
-        alone = np.bincount(own)[own] == 1  # copies of a recording cannot share its record's id
+        groups, _ = group_rows(own)
+        alone = np.bincount(groups)[groups] == 1  # copies of a recording cannot share its record's id
         self.cells["id"] = pc.if_else(alone, self._joined("id", strict=False), self.cells["id"])
         self._check_annotations()
+
+    def _as_sole_clips(self, theirs: Cells, durations_s: pa.Array) -> Cells:
+        """The records' spans. NeMo spells a whole file as `offset: 0` and a duration, and others as no span.
+
+        So a record of either kind takes the span of its recording's only clip, if that starts at zero too.
+        """
+        cells = self.cells
+        groups, _ = group_rows(keys_of("recording", cells["sha256"]))
+        sole = np.flatnonzero((np.bincount(groups)[groups] == 1) & ~(to_numpy(cells["start"]) > 0))
+        clips = pa.array(sole).take(pc.index_in(theirs["sha256"], cells["sha256"].take(sole)))
+        start, end, duration_s = map(to_numpy, (theirs["start"], theirs["end"], durations_s))
+        adopts = to_numpy(clips.is_valid()) & ~(start > 0) & (np.isnan(end) | (end == duration_s))
+        return {name: pc.if_else(adopts, cells[name].take(clips), theirs[name]) for name in ("start", "end")}
 
     def _check_annotations(self) -> None:
         annotations = self.cells["annotations"]
@@ -211,8 +228,15 @@ class _Reading:
     def _joined(self, name: str, strict: bool = True) -> pa.Array:
         scanned, annotations = self.scan.column(name), self.cells["annotations"]
         column, conflicts = join_column(scanned, self.cells["row"], annotations)
+        if name in _LABELS and self.source.annotations:
+            inherited, unclear = join_column(scanned, self.cells["row"], self.of_recording)
+            column, conflicts = (
+                pc.coalesce(column, inherited),
+                conflicts | (unclear & to_numpy(column.is_null())),
+            )
         for clip in np.flatnonzero(conflicts).tolist() if strict else ():
-            given = sorted(scanned.take(annotations[clip].values).drop_null().unique().to_pylist())
+            rows = [*annotations[clip].as_py(), *self.of_recording[clip].as_py()]
+            given = sorted(scanned.take(rows).drop_null().unique().to_pylist())
             self.faults.setdefault(clip, f"its annotation records disagree on {name}: {', '.join(given)}")
         return column
 
@@ -269,13 +293,16 @@ class _Reading:
         for row, origin in zip(faulty.tolist(), self.scan.origins(self.rows[faulty]), strict=True):
             rejections.append(Rejection(clip_id := cells["id"][row].as_py(), self.faults[row]))
             origins[clip_id] = f"{origin}, {cells['name'][row].as_py()!r}" if row in self.missing else origin
+        broken = pa.table({name: column.take(faulty) for name, column in cells.items()})
         if len(faulty) or len(dropped):
             sound = np.ones(len(self.rows), bool)
             sound[faulty] = sound[dropped] = False
             for name in cells:
                 cells[name] = cells[name].filter(sound)
         pa.default_memory_pool().release_unused()
-        return Corpus(source.path, pa.table(cells), self.scan, rejections, duplicates, origins, self.survey)
+        return Corpus(
+            source.path, pa.table(cells), self.scan, rejections, duplicates, origins, self.survey, broken
+        )
 
     def _duplicate_ids(self, superseded: Rows) -> tuple[list[Rejection], Rows]:
         ids = self.cells["id"]
@@ -293,8 +320,15 @@ class _Reading:
         ], repeated
 
 
-def _audio_keys(cells: Cells) -> Keys:
-    return keys_of("audio", cells["sha256"], cells["start"], cells["end"])
+def _matching(own: Keys, theirs: Keys, rows: Rows) -> pa.Array:
+    """For each of `own`, the list of those `rows` whose key in `theirs` is equal, in order."""
+    groups, _ = group_rows(np.concatenate([own, theirs]))
+    order = np.argsort(groups[len(own) :], kind="stable")
+    starts, stops = (
+        groups[len(own) :][order].searchsorted(groups[: len(own)], side) for side in ("left", "right")
+    )
+    counts = stops - starts
+    return _lists(counts, rows[order][np.repeat(stops - counts.cumsum(), counts) + np.arange(counts.sum())])
 
 
 def _lists(counts: Rows, values: Rows) -> pa.Array:

@@ -8,7 +8,6 @@ from operator import attrgetter
 from pathlib import Path
 from typing import Any
 
-import isal
 import msgspec
 import numpy as np
 import pyarrow as pa
@@ -17,10 +16,10 @@ from msgspec import Struct
 from xxhash import xxh3_64_intdigest, xxh3_128_digest
 
 from packer.core import deflate
-from packer.core.arrays import Rows, to_numpy, whole
+from packer.core.arrays import Rows, to_numpy, to_stream, whole
 from packer.core.cache import Cache, Key, Location, PackReader, PackWriter, key_of, write_pack
 from packer.core.files import Stamp, file_stamp
-from packer.core.package import code_digest
+from packer.core.package import code_digest, versions
 from packer.core.processes import Mapper
 from packer.core.progress import progress
 from packer.core.records import Event, Notes
@@ -32,6 +31,8 @@ AXIS, OWN = "axis:", "own:"  # prefixes of the stored columns that the input nam
 
 Place = tuple[int, int, int]  # offset in a section's stored value, size and checksum
 
+_LIBRARIES = ("babel", "isal", "msgspec", "praatio", "pyarrow", "python-calamine")  # they shape the rows
+_LARGE = {pa.string(): pa.large_string(), pa.list_(pa.float32()): pa.large_list(pa.float32())}
 _DEFLATED_FROM_BYTES = 4096  # a smaller record is quicker to compress when its shard is written
 _LABELS = ("id", "path_id", "language", "scenario", "subset", "split", "voice")
 _FIELDS = {
@@ -47,7 +48,7 @@ _TYPES = _FIELDS | {
     "sha256": pa.binary(32),
     "digest": pa.binary(16),  # of the record
     "content": pa.binary(16),  # of the record and the notes
-    "timeline": pa.uint64(),  # a digest of the transcript, words, sentences and events
+    "speech": pa.uint64(),  # a digest of the transcript, words, events and sentences' times; 0 for none
     "given": pa.uint16(),  # a bit for each of the notes that is given
     "is_cued": pa.bool_(),  # every sentence has a cue or scores; null without sentences
     "is_suspect": pa.bool_(),  # the screen found a fault in its notes; null for false
@@ -91,7 +92,7 @@ _decode_notes = msgspec.msgpack.Decoder(StoredNotes).decode
 
 
 class _Summary(Struct):
-    """What the cache knows of a section. Its notes, records and columns are the parts of one more value."""
+    """What the cache knows of a section. Its notes, records and columns lie end to end in a second value."""
 
     rows: int
     columns: dict[str, Place]  # a column that is all null is absent
@@ -132,6 +133,8 @@ class Scan:
         )
         if not kinds:
             return pa.nulls(len(self), kind)
+        if sum(part.nbytes for part in parts) >= 1 << 31:  # more than 32-bit offsets can count
+            kind = _LARGE.get(kind, kind)
         typed = [pa.nulls(len(part), kind) if part.type == pa.null() else part.cast(kind) for part in parts]
         return whole(pa.chunked_array(typed, kind))
 
@@ -188,7 +191,7 @@ def scan(
 
     def unread() -> Iterator[tuple[Key, Section]]:
         for section in sections:
-            code = code_digest(__name__, type(section).__module__, *screening), isal.__version__
+            code = code_digest(__name__, type(section).__module__, *screening), versions(*_LIBRARIES)
             key = key_of("scan", code, with_records, type(section).__name__, section.identity())
             found.append(_remembered(key, cache))
             if found[-1] is None:
@@ -268,13 +271,14 @@ def _stored_cells(row: Row, pack: PackWriter, with_record: bool, screen: Screen 
         record = b"{}"
     elif len(record) >= _DEFLATED_FROM_BYTES:
         record = b"z" + deflate.compress(record)
-    timeline = notes.transcript, notes.words, notes.sentences, notes.events, row.proposed_events
+    times = notes.sentences and [(sentence.start, sentence.end) for sentence in notes.sentences]
+    speech = notes.transcript, notes.words, times, notes.events, row.proposed_events
     return (
         *_fields_of(row),
         bytes.fromhex(row.sha256) if row.sha256 else None,
         digest,
         xxh3_128_digest(digest + stored),
-        xxh3_64_intdigest(msgspec.msgpack.encode(timeline)),
+        xxh3_64_intdigest(msgspec.msgpack.encode(speech)) if speech.count(None) < len(speech) else 0,
         sum([1 << bit for bit, value in enumerate(msgspec.structs.astuple(notes)) if value is not None])
         | (0 if row.proposed_events is None else given_bit("events")),
         all(sentence.cue or sentence.scores for sentence in notes.sentences) if notes.sentences else None,
@@ -319,10 +323,7 @@ class _NamedColumns:
 def _write_column(pack: PackWriter, values: pa.Array, rows: list[int] | None = None) -> Place:
     """With `rows`, the values fill only those rows."""
     batch = pa.record_batch({"values": values} | ({"rows": pa.array(rows, pa.int32())} if rows else {}))
-    sink = pa.BufferOutputStream()
-    with pa.ipc.new_stream(sink, batch.schema) as writer:
-        writer.write(batch)
-    return pack.append(sink.getvalue().to_pybytes())
+    return pack.append(to_stream(batch))
 
 
 def _read_column(stored: bytes, count: int) -> pa.Array:

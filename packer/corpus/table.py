@@ -15,7 +15,7 @@ import pyarrow.compute as pc
 from msgspec import Struct
 
 from packer.audio.recordings import AudioRef, Bounds
-from packer.core.arrays import Mask, Rows, chunks, keys_of, rows_where, to_hex, to_numpy, whole
+from packer.core.arrays import Mask, Rows, chunks, group_rows, keys_of, rows_where, to_hex, to_numpy, whole
 from packer.core.cache import Keys, PackReader
 from packer.core.errors import DataError
 from packer.core.records import Notes, Rejection, Split
@@ -106,6 +106,7 @@ class Corpus:
     duplicate_ids: list[Rejection]  # one for each id that several rows have; none of those is in the table
     origins: dict[str, str]  # where each rejected row is in the input, for messages
     survey: Survey
+    broken: pa.Table  # the rows of `rejections`, as far as they could be read
 
     def __len__(self) -> int:
         return len(self.table)
@@ -171,10 +172,16 @@ class Corpus:
     @cached_property
     def audio_keys(self) -> Keys:
         """Equal for clips with the same samples: the same span of the same bytes."""
-        return keys_of("audio", self["sha256"], self["start"], self["end"])
+        return audio_keys_of(self.table)
+
+    def recordings(self, rows: Rows | None = None) -> Rows:
+        """A number for each of these rows, or of all. Clips of the same recording have the same number."""
+        return group_rows(
+            keys_of("recording", self["sha256"] if rows is None else self["sha256"].take(rows))
+        )[0]
 
     def content_keys(self, name: str = "content") -> Keys:
-        """They change with any of a clip's records; with "timeline", only with its text and times."""
+        """A key for each clip's records. With "speech", it is for just their words, events and times."""
         digests = to_numpy(self.scan.column(name))
         numbers = digests.view(np.uint64).reshape(len(digests), -1)
         sums = numbers[to_numpy(self["row"])]
@@ -221,6 +228,10 @@ class Corpus:
             reason = f"two annotation records give different values for {name.partition(':')[2]}"
             raise self.columns.fault(int(conflicts.argmax()), reason)
         return column
+
+
+def audio_keys_of(cells: pa.Table | dict[str, pa.Array]) -> Keys:
+    return keys_of("audio", cells["sha256"], cells["start"], cells["end"])
 
 
 def join_column(scanned: pa.Array, rows: pa.Array, annotations: pa.Array) -> tuple[pa.Array, Mask]:

@@ -12,7 +12,7 @@ import numpy as np
 import pyarrow as pa
 from msgspec import Struct
 
-from packer.core.arrays import Rows, chunks, keys_of, to_numpy
+from packer.core.arrays import Rows, chunks, keys_of, to_numpy, to_stream
 from packer.core.cache import KEY, Key, Location, PackReader, key_of, write_pack
 from packer.core.files import file_stamp, sha256_file
 from packer.core.package import code_digest, versions
@@ -235,9 +235,6 @@ def _write_shard(
     with PackReader() as reader:
         items = msgspec.msgpack.decode(clips, type=list[_ShardClip])
         written = write_shards(map(packed, items), split, number, folder, earlier)
-    sink = pa.BufferOutputStream()
-    with pa.ipc.new_stream(sink, written.index.schema) as writer:
-        writer.write(written.index)
     with write_pack(cache) as pack:
-        pack.add(key, msgspec.msgpack.encode(_Remembered(written.shards, sink.getvalue().to_pybytes())))
+        pack.add(key, msgspec.msgpack.encode(_Remembered(written.shards, to_stream(written.index))))
     return written

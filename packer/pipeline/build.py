@@ -23,6 +23,7 @@ from packer.core.hardware import usable_cores
 from packer.core.limits import LONG_CLIP_S
 from packer.core.package import VERSION, versions
 from packer.core.records import SPLITS, Rejection, Split
+from packer.corpus import Corpus
 from packer.instruction.scored import Wording
 from packer.models.asr.choice import Choice
 from packer.models.pinned import pinned_models
@@ -121,12 +122,7 @@ class _Build:
 
     def attempt(self, cache: Cache) -> BuildResult:
         settings = self.settings
-        everything = make_plan(read_input(settings, cache, self.runner.map), self.stages, settings)
-        self._stop_at_faults_in_metadata(everything)
-        if "train" in settings.splits:
-            check_train_is_filled(everything)
-        selection = Selection(settings.where, everything, self.stages) if settings.where else None
-        everything = selection.before_work(everything) if selection else everything
+        everything, selection = self._plan(read_input(settings, cache, self.runner.map))
         everything = keep_apart(everything, cache.folder)
         sizes = np.bincount(everything.splits, minlength=len(SPLITS))
         planned = {split: int(sizes[SPLITS.index(split)]) for split in settings.splits}
@@ -155,8 +151,11 @@ class _Build:
         is_copy = np.isin(rows, list(copies))
         rejections, rows = sorted([*rejections, *map(copies.__getitem__, rows[is_copy])]), rows[~is_copy]
         self._stop_at_many_left_out(plan, rejections)
-        if rejections and not len(rows) and (settings.split == "all" or not len(everything.corpus)):
-            raise ClipsRejected(rejections, plan.origins, "No clip is left, so no release was written.")
+        # A split that is built alone may be empty, but not the whole release.
+        is_emptied = settings.split == "all" or len(plan.corpus) or not len(everything.corpus)
+        if not len(rows) and is_emptied and not self._splits_to_keep(lock):
+            advice = "No clip is left, so no release was written."
+            raise ClipsRejected(rejections, plan.origins, advice, "rejected or left out", _LISTED_LEFT_OUT)
         if planned.get("train") and not selection and not (plan.splits[rows] == TRAIN).any():
             raise ClipsRejected(rejections, plan.origins, "No train clip is left, so no release was written.")
 
@@ -172,6 +171,16 @@ class _Build:
         return BuildResult(
             settings.out, planned, rejections, manifest, run, tuple(self._advice(plan, rows, texts))
         )
+
+    def _plan(self, corpus: Corpus) -> tuple[Plan, Selection | None]:
+        settings = self.settings
+        plan = make_plan(corpus, self.stages, settings)
+        selection = Selection(settings.where, corpus, plan, self.stages) if settings.where else None
+        selected = selection.before_work(plan) if selection else plan
+        self._stop_at_faults_in_metadata(selected)
+        if "train" in settings.splits:
+            check_train_is_filled(plan)
+        return selected, selection
 
     def _check_loses_nothing(self, plan: Plan) -> None:
         settings = self.settings

@@ -34,12 +34,12 @@ class Reporter:
 
     def finish(self, audio_s: float, guessed_s: float = 0.0) -> None:
         """`audio_s` is the whole batch's length. Decoding also says what that length was guessed to be."""
-        self._report(audio_s - self._reported_s, guessed_s)
+        self._report(audio_s - self._reported_s, audio_s if guessed_s else 0.0, guessed_s)
 
-    def _report(self, audio_s: float, guessed_s: float = 0.0) -> None:
+    def _report(self, audio_s: float, true_s: float = 0.0, guessed_s: float = 0.0) -> None:
         now = time.monotonic()
         with suppress(OSError), self._path.open("a") as file:
-            file.write(f"{self._name} {audio_s:.3f} {now - self._since:.4f} {guessed_s:.3f}\n")
+            file.write(f"{self._name} {audio_s:.3f} {now - self._since:.4f} {true_s:.3f} {guessed_s:.3f}\n")
         self._since, self._reported_s, self._waiting_s = now, self._reported_s + audio_s, 0.0
 
 
@@ -55,18 +55,18 @@ class Meter:
         self._workers, self._cores = workers, cores
         self._audio_s: dict[str, float] = defaultdict(float)
         self._wall_s: dict[str, float] = defaultdict(float)
-        self._checked_s = 0.0  # the guessed length of what has been decoded
+        self._true_s = self._checked_s = 0.0  # the true and the guessed length of the decoded batches
         self._scale = 1.0
         self._shown = DECODING
 
     def add(self, report: str) -> None:
         name, *numbers = report.split()
-        audio_s, wall_s, guessed_s = map(float, numbers)
+        audio_s, wall_s, true_s, guessed_s = map(float, numbers)
         self._audio_s[name] += audio_s
         self._wall_s[name] += wall_s
         if guessed_s:
-            self._checked_s += guessed_s
-            self._scale = self._audio_s[name] / self._checked_s
+            self._true_s, self._checked_s = self._true_s + true_s, self._checked_s + guessed_s
+            self._scale = self._true_s / self._checked_s
         if self._rank(name) >= self._rank(self._shown):
             self._shown = name
 
@@ -94,7 +94,9 @@ class Meter:
         return max(self._guessed_s.get(name, 0) * self._scale - self._audio_s[name], 0)
 
     def _rank(self, name: str) -> int:
-        """The line names the stage that reported last, among those that take the most time."""
+        """The line names the stage that reported last. Those on the device come first, and decoding last."""
+        if self._left_s(name) <= self._audio_s[name] / 100:  # it is done, for all that the guesses can tell
+            return 0
         return 2 if name in self._on_device else name != DECODING
 
 

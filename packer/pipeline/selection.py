@@ -1,16 +1,19 @@
 """`build --where`. A condition on the input alone is applied before any work, and any other after it."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 from msgspec.structs import asdict
 
-from packer.core.arrays import Mask, Rows, chunks
+from packer.core.arrays import Mask, Rows, chunks, to_hex, to_numpy
 from packer.core.cache import Cache
 from packer.core.errors import UsageError
 from packer.core.records import SPLITS, CodecSpec, Rejection
 from packer.core.where import Where
+from packer.corpus import Corpus
 from packer.pipeline.assembly import clip_record
 from packer.pipeline.plan import Plan
 from packer.pipeline.splitting import SPLIT_SOURCES
@@ -29,27 +32,46 @@ _COMPOSED = (
 class Selection:
     """Mistakes in the condition are found when this is made."""
 
-    def __init__(self, condition: str, plan: Plan, stages: Sequence[Stage]) -> None:
+    def __init__(self, condition: str, corpus: Corpus, plan: Plan, stages: Sequence[Stage]) -> None:
         self._where = Where(condition)
-        later = [*_COMPOSED, *(name for stage in stages for name in stage.measures)]
-        later = list(dict.fromkeys(later + ["language"] * bool(plan.corpus["language"].null_count)))
-        given = [name for name in plan.corpus.columns.loaders if name.lower() not in later]
-        self._available = [*later, *_PLANNED, *given]
+        measured = [name for stage in stages for name in stage.measures]
+        later = [*_COMPOSED, *measured, *["language"] * bool(plan.corpus["language"].null_count)]
+        # The types of the user's columns come from all rows, so that --split and --part cannot change them.
+        rows = (
+            pa.concat_tables([corpus.table, corpus.broken]).sort_by("row")
+            if len(corpus.broken)
+            else corpus.table
+        )
+        columns = replace(corpus, table=rows).columns
+        own = (name for name in columns.loaders if name.lower() not in (*later, *_PLANNED))
+        self._available = list(dict.fromkeys([*later, *_PLANNED, *own]))
         names = self._where.names(self._available)
         self._later = [name for name in names if name in later]
-        self._known = [name for name in names if name not in later]
-        if unmeasured := {n.lower() for n in self._where.names(fmt.MEASUREMENTS)} - {
-            n.lower() for n in names
-        }:
+        self._planned = [name for name in names if name in _PLANNED]
+        if unmeasured := set(self._where.names(fmt.MEASUREMENTS)) - {name.lower() for name in names}:
             raise UsageError(f"--where uses {min(unmeasured)}, which this build does not measure.")
+        self._rows = to_numpy(rows["row"])
+        self._given = columns.table(
+            dict.fromkeys(["id", *(n for n in names if n not in (*later, *_PLANNED))])
+        )
+        # Where a clip was not measured, the user's own column of that name stands in.
+        self._stand_ins = {n: columns.numbers(n) for n in self._later if n in measured and columns.find(n)}
         if self._later:
-            self._mask(self._known_columns(plan)[:0], index_of([], []))
+            self._mask(plan, np.empty(0, np.intp), index_of([], []))
 
     def before_work(self, plan: Plan) -> Plan:
+        """Also excuses the faults of clips that the condition leaves out anyway."""
         if self._later:
             return plan
-        kept = self._where.mask(self._known_columns(plan), self._available)
-        return plan.take(np.flatnonzero(kept), self._rejections(plan, np.flatnonzero(~kept)))
+        kept = self._mask(plan, np.arange(len(plan.corpus)), None)
+        ids = plan.corpus["id"].filter(~kept).to_pylist()
+        if plan.faults and not self._planned:
+            faulty = pa.array([fault.id for fault in plan.faults])
+            known = self._given.filter(pc.is_in(self._given["id"], faulty)).drop_null()  # null may be unread
+            excused = set(known["id"].filter(~self._where.mask(known, self._available)).to_pylist())
+            faults = [fault for fault in plan.faults if fault.id not in excused]
+            plan, ids = replace(plan, faults=faults), [*ids, *excused]
+        return replace(plan.take(np.flatnonzero(kept)), left_out=[*plan.left_out, *self._rejections(ids)])
 
     def after_work(
         self, plan: Plan, texts: Texts, spec: CodecSpec, cache: Cache
@@ -58,7 +80,7 @@ class Selection:
         rows = np.flatnonzero(texts.samples)
         if not self._later:
             return rows, []
-        known, kept = self._known_columns(plan), np.zeros(len(rows), bool)
+        kept = np.zeros(len(rows), bool)
         for part in chunks(len(rows)):
             facts, measurements = [], []
             for clip, text in zip(
@@ -67,30 +89,34 @@ class Selection:
                 record = asdict(clip_record(clip, text, "train", None, spec))
                 facts.append(record | {"words": text.words, "events": text.events})
                 measurements.append(text.measurements)
-            kept[part] = self._mask(known.take(rows[part]), index_of(facts, measurements))
-        return rows[kept], self._rejections(plan, rows[~kept])
+            kept[part] = self._mask(plan, rows[part], index_of(facts, measurements))
+        return rows[kept], self._rejections(plan.corpus["id"].take(rows[~kept]).to_pylist())
 
-    def _mask(self, known: pa.Table, index: pa.Table) -> Mask:
-        for name in self._later:
-            measured = index[name] if name in index.column_names else pa.nulls(len(index), pa.float64())
-            known = known.append_column(name, measured)
-        return self._where.mask(known, self._available)
-
-    def _known_columns(self, plan: Plan) -> pa.Table:
+    def _mask(self, plan: Plan, rows: Rows, index: pa.Table | None) -> Mask:
+        """Which of these rows of the plan meet the condition. `index` has what composing found for them."""
         corpus = plan.corpus
-        table = corpus.columns.table(dict.fromkeys(["id", *(n for n in self._known if n not in _PLANNED)]))
+        positions = self._rows.searchsorted(to_numpy(corpus["row"])[rows])
+        table = self._given.take(positions)
         planned = {
-            "split": lambda: pa.array(SPLITS).take(plan.splits),
-            "split_source": lambda: pa.array(SPLIT_SOURCES).take(plan.sources),
-            "scenario": lambda: corpus.scenarios(slice(None)),
-            "audio_sha256": lambda: pa.array(
-                [digest.hex() for digest in corpus["sha256"].to_pylist()], pa.string()
-            ),
+            "split": lambda: pa.array(SPLITS).take(plan.splits[rows]),
+            "split_source": lambda: pa.array(SPLIT_SOURCES).take(plan.sources[rows]),
+            "scenario": lambda: corpus.scenarios(rows),
+            "audio_sha256": lambda: to_hex(corpus["sha256"].take(rows)),
         }
-        for name in filter(planned.__contains__, self._known):
+        for name in self._planned:
             table = table.append_column(name, planned[name]())
-        return table
+        for name in self._later:
+            found = (
+                index[name]
+                if index is not None and name in index.column_names
+                else pa.nulls(len(rows), pa.float64())
+            )
+            if name in self._stand_ins:
+                own = self._stand_ins[name][positions]
+                found = pc.coalesce(found, pa.array(own, mask=np.isnan(own)))
+            table = table.append_column(name, found)
+        return self._where.mask(table, self._available)
 
-    def _rejections(self, plan: Plan, rows: Rows) -> list[Rejection]:
+    def _rejections(self, ids: list[str]) -> list[Rejection]:
         reason = f"it does not meet --where {self._where.condition}"
-        return [Rejection(clip_id, reason, "where") for clip_id in plan.corpus["id"].take(rows).to_pylist()]
+        return [Rejection(clip_id, reason, "where") for clip_id in ids]

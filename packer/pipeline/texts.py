@@ -22,6 +22,7 @@ from packer.pipeline.carrying import text_keys
 from packer.pipeline.compose import Composed, Composer, compose
 from packer.pipeline.work import Stored, Work, results_of
 
+_LIBRARIES = ("babel", "isal", "msgspec", "numpy", "rapidfuzz", "unicode-rbnf")  # they shape the text
 _TASK_CLIPS, _TASK_BYTES = 2048, 2 << 20  # bytes of notes and results, which the time follows
 
 # A clip's outcome is small, so that all can be read at every build: its samples, or its check and reason.
@@ -51,7 +52,7 @@ class Texts:
 
 def compose_all(work: Work, composer: Composer) -> Texts:
     corpus, cache, rows = work.corpus, work.cache, work.readable()
-    code = code_digest(__name__), versions("isal"), composer.identity()
+    code = code_digest(__name__), versions(*_LIBRARIES), composer.identity()
     keys = keys_of(
         ("text", code), corpus["id"], corpus["language"], corpus.content_keys(), *work.keys.values()
     )

@@ -17,7 +17,7 @@ from packer import audio
 from packer.audio.recordings import Bounds, UnreadableError, hash_mismatch, split_spans
 from packer.audio.spool import AudioFormat, Spooled, SpoolWriter, spool_blocks
 from packer.core.cache import Key, Location, PackReader, write_pack
-from packer.core.errors import ClipError
+from packer.core.errors import CheckFailed, ClipError
 from packer.core.files import scratch_folder
 from packer.core.hardware import Placement
 from packer.core.processes import Result, batched
@@ -94,7 +94,7 @@ class _Decoded(Struct):
         return next((spooled.duration_s for spooled in self.audio.values()), 0.0)
 
 
-class _Reading(Struct):
+class _DecodedBatch(Struct):
     clips: dict[int, _Decoded] = {}  # by row
     hashes: dict[Key, bytes] = {}
     unreadable: dict[int, str] = {}
@@ -103,7 +103,8 @@ class _Reading(Struct):
 def read_result(stage: Stage, stored: bytes) -> Any:
     """A stage's result from its cached value. Raises ClipError if that holds a fault."""
     if stored[:1] == _FAULT:
-        raise ClipError(stored[1:].decode())
+        check, _, reason = stored[1:].decode().partition(":")
+        raise CheckFailed(check, reason) if check else ClipError(reason)
     return stage.result(stored[1:])
 
 
@@ -199,7 +200,10 @@ def _seconds(item: tuple[Key, StageInput]) -> float:
 
 
 def _stored(outcome: bytes | ClipError) -> bytes:
-    return RESULT + outcome if isinstance(outcome, bytes) else _FAULT + str(outcome).encode(errors="replace")
+    if isinstance(outcome, bytes):
+        return RESULT + outcome
+    check = outcome.check if isinstance(outcome, CheckFailed) else ""
+    return _FAULT + f"{check}:{outcome}".encode(errors="replace")
 
 
 @cache
@@ -219,8 +223,8 @@ def _run_stage(
     return values, Tally(len(clips), audio_s, time.perf_counter() - started)
 
 
-def _read_recordings(job: Job, recordings: list[Recording], spool: str) -> _Reading:
-    reading, reporter = _Reading(), Reporter(job.progress, DECODING)
+def _read_recordings(job: Job, recordings: list[Recording], spool: str) -> _DecodedBatch:
+    reading, reporter = _DecodedBatch(), Reporter(job.progress, DECODING)
     formats = {stage.name: stage.audio_format() for stage in job.stages}
     with ExitStack() as files:
         writers = {kind: files.enter_context(closing(SpoolWriter(spool))) for kind in set(formats.values())}
@@ -245,7 +249,7 @@ def _read_recording(
     recording: Recording,
     wanted: dict[Bounds, dict[AudioFormat, SpoolWriter]],
     max_s: float,
-    reading: _Reading,
+    reading: _DecodedBatch,
     reporter: Reporter,
 ) -> dict[Bounds, _Decoded]:
     """Decodes the first copy that has the planned hash, and hashes the other copies that never were."""

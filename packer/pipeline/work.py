@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 
 from packer import audio
 from packer.audio.recordings import hash_mismatch
-from packer.core.arrays import Mask, Rows, chunks, group_rows, keys_of, rows_where, to_numpy
+from packer.core.arrays import Mask, Rows, chunks, keys_of, rows_where, to_numpy
 from packer.core.cache import KEY, Cache, DamagedPack, Keys, Location, PackReader
 from packer.core.errors import UsageError
 from packer.core.hardware import usable_cores
@@ -70,7 +70,7 @@ def share_of(corpus: Corpus, part: tuple[int, int] | None) -> Rows:
     """The rows of `--part`. They are neighbours in the input, so that each part reads its own few TARs."""
     if part is None or not len(corpus):
         return np.arange(len(corpus))
-    (number, parts), (recordings, _) = part, group_rows(keys_of("recording", corpus["sha256"]))
+    (number, parts), recordings = part, corpus.recordings()
     sizes = np.bincount(recordings)  # the spans of a recording stay together, and it is decoded once
     return np.flatnonzero(((sizes.cumsum() * parts - 1) // len(corpus))[recordings] == number)
 
@@ -105,9 +105,10 @@ class Work:
         self._is_readable[list(self.unreadable)] = False
 
     def choose_stack(self, earlier: Stack | None = None) -> None:
-        """A stack whose results are all cached is adopted, so that no model loads. Else it is the runner's.
+        """Decide which stack the models' results come from. They never come from two.
 
-        Results never mix stacks. Of several that are complete, `earlier` is preferred, and then the runner's.
+        If the cache has every result from some stack, that one is used, and no model loads. Of several such,
+        `earlier` comes first. If the cache has no such stack, the runner's own does the work.
         """
         settings, shortfalls = self.settings, []
         if not any(stage.on_device for stage in self.stages):
@@ -148,7 +149,7 @@ class Work:
         self._introduce([stage for stage in self.stages if stage.on_device and missing[stage.name].any()])
         if not len(pending):
             return
-        recordings, _ = group_rows(keys_of("recording", self.corpus["sha256"].take(pending)))
+        recordings = self.corpus.recordings(pending)
         order = np.argsort(recordings, kind="stable")
         pending, recordings = pending[order], recordings[order]
         on_device = (np.bincount(recordings, needs_model[pending]) > 0)[recordings]
@@ -215,7 +216,7 @@ class Work:
             inputs = [self.corpus.audio_keys, *(self._cells[name] for name in stage.columns)]
             inputs += [keys[name] for name in stage.needs if name in keys]
             if stage.uses_notes:
-                inputs.append(self.corpus.content_keys("timeline"))
+                inputs.append(self.corpus.content_keys("speech"))
             shared = stage.name, stage.identity(), stage.audio_format(), audio.AUDIO_VERSION, self.max_clip_s
             keys[stage.name][wanted] = keys_of((shared, machine), *inputs)[wanted]
         for name in CARRIED_STAGES if len(carried := np.flatnonzero(self.corpus.is_carried)) else ():
@@ -238,7 +239,7 @@ class Work:
         return lacking
 
     def _check_declared_hashes(self) -> Mask:
-        """Returns the clips whose declared hash was never checked. One known to be wrong is unreadable."""
+        """Returns the clips whose declared hash is still to be checked, and notes those known to be wrong."""
         corpus = self.corpus
         unchecked = np.zeros(len(corpus), bool)
         if len(rows := rows_where(corpus["is_declared"])):

@@ -10,9 +10,10 @@ import packer
 from packer import DataError, audio, open_release
 from packer.audio import recordings
 from packer.audio.recordings import split_spans
+from packer.corpus import Input, open_corpus
 from packer.pipeline import unit
 from packer.pipeline.build import ClipsRejected
-from tests.corpora import WORDS, wav_bytes, write_jsonl
+from tests.corpora import WORDS, sha256, wav_bytes, write_jsonl
 from tests.pipeline.runners import InProcess, NoModels
 
 RATE = 22050
@@ -132,3 +133,28 @@ def test_parts_never_divide_a_recording(build, save, tmp_path):
     ]
     build(save(*rows), part="0/2")
     assert build(save(*rows)).run.encoded_clips == 3
+
+
+def test_an_annotation_without_a_span_labels_every_span_and_describes_only_a_whole_file(save, tmp_path):
+    record = {"sha256": sha256((tmp_path / "long.wav").read_bytes()), "split": "test", "script": "all of it"}
+    annotations = write_jsonl(
+        tmp_path / "more.jsonl", [record, record | {"start": 4, "end": 5, "script": "b"}]
+    )
+
+    def read(*rows):
+        with open_corpus(Input(save(*rows), annotations=annotations), map) as corpus:
+            return [(clip.split, clip.notes().script) for clip in corpus.clips()]
+
+    assert read({"offset": 0, "duration": 8}) == [("test", "all of it")]
+    assert read({"offset": 0, "duration": 4}, {"offset": 4, "duration": 1}) == [("test", None), ("test", "b")]
+
+
+def test_a_large_file_that_changes_while_it_is_decoded_is_not_remembered_as_broken(
+    save, tmp_path, monkeypatch
+):
+    monkeypatch.setattr(recordings, "_IN_MEMORY_BYTES", 0)
+    path = tmp_path / "long.wav"
+    _, blocks = recordings.AudioRef(str(path), path.stat().st_size).open()
+    path.write_bytes(path.read_bytes()[:9000])
+    with pytest.raises(recordings.UnreadableError, match="changed while it was read"):
+        list(blocks)

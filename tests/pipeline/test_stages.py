@@ -7,14 +7,15 @@ import numpy as np
 import pytest
 
 import packer
-from packer import UsageError, open_release
+from packer import DataError, UsageError, open_release
 from packer.core import package
 from packer.core.errors import ClipError
+from packer.corpus import Input, open_corpus
 from packer.pipeline import stages
 from packer.pipeline.meter import DECODING, Meter
 from packer.pipeline.stages.codes import Encoding
 from packer.pipeline.stages.stage import Stage
-from tests.corpora import make_rows, write_jsonl
+from tests.corpora import make_rows, sha256, write_jsonl
 from tests.pipeline.runners import InProcess, NoModels
 
 SEEN = []
@@ -135,8 +136,65 @@ def test_a_build_says_where_it_runs(build, rows, save, capsys):
 
 def test_the_time_left_ignores_loading_and_corrects_the_guessed_lengths():
     meter = Meter([Encoding("mimi", None)], {DECODING: 1000, "codes": 1000}, workers=2, cores=4)
-    meter.add("decoding 200 0.1 100")  # the clips are twice as long as their sizes suggested
-    meter.add("codes 0 0 0")
+    meter.add("decoding 200 0.1 200 100")  # the clips are twice as long as their sizes suggested
+    meter.add("decoding 900 1 0 0")  # a batch that is not finished says nothing about the guesses
+    meter.add("codes 0 0 0 0")
     assert meter.line(95) == "Encoding: 0/2,000 s of audio in 0:01:35"
-    meter.add("codes 100 10 0")
+    meter.add("codes 100 10 0 0")
     assert meter.line(105) == "Encoding: 100/2,000 s of audio in 0:01:45, 0:01:35 left"
+
+
+def test_the_line_moves_on_from_a_stage_that_is_done():
+    meter = Meter(
+        [Encoding("mimi", None), Peak()], {DECODING: 900, "codes": 5, "peak": 900}, workers=1, cores=1
+    )
+    meter.add("codes 1 1 0 0")
+    meter.add("peak 10 1 0 0")
+    assert meter.line(2).startswith("Encoding: 1/5 s")
+    meter.add("codes 4 4 0 0")
+    meter.add("peak 10 1 0 0")
+    assert meter.line(6).startswith("Finding peaks: 20/900 s")
+
+
+def test_a_new_cue_or_an_annotated_caption_runs_no_stage_that_reads_the_notes(rows, save, tmp_path):
+    def keys(**settings):
+        with open_corpus(Input(save(rows), **settings), map) as corpus:
+            return corpus.content_keys("speech").tolist()
+
+    before = keys()
+    digest = sha256((tmp_path / "in/audio/0.wav").read_bytes())
+    annotations = write_jsonl(tmp_path / "more.jsonl", [{"sha256": digest, "script": "Guten Tag"}])
+    rows[1]["sentences"] = [rows[1]["sentences"][0] | {"cue": "wild"}]
+    rows[2]["words"] = rows[2]["words"][:1]
+    assert [n for n, key in enumerate(keys(annotations=annotations)) if key != before[n]] == [2]
+
+
+def test_a_condition_means_the_same_for_every_split_and_excuses_the_faults_of_what_it_drops(
+    build, rows, save
+):
+    posts = [1234567890123456788 + n for n in range(8)]
+    rows = [
+        row | {"post": posts[n], "mood": "glad" if n else None, "text_wer": n / 8}
+        for n, row in enumerate(rows)
+    ]
+    rows[0] |= {"split": "test", "scenario": "apart"}
+    rows[7]["audio"] = "gone.wav"
+
+    def kept(where, **settings):
+        result = build(save(rows), where=where, ratios="1,0,0", replace=True, **settings)
+        return sorted(example.id for example in open_release(result.path))
+
+    assert kept("(mood = 'sad' or mood is null) and duration_s > 0", split="test", skip_bad=True) == [
+        "clip-0"
+    ]
+    assert kept(f"post = {posts[1]}") == ["clip-1"]
+    assert kept("text_wer < 0.2", skip_bad=True) == ["clip-0", "clip-1"]
+    with pytest.raises(DataError, match=r"gone\.wav"):
+        kept(f"post > {posts[1]}")
+
+
+def test_a_release_is_never_replaced_by_an_empty_one(build, rows, save):
+    out = build(save(rows), split="train").path
+    with pytest.raises(DataError, match="No clip is left"):
+        build(save(rows), split="train", where="duration_s > 9", replace=True)
+    assert len(open_release(out)) == 6

@@ -36,7 +36,7 @@ class Stage(Struct, frozen=True):
     # Each of the next three adds to what the stage is given, and so to its cache key.
     needs: ClassVar[tuple[str, ...]] = ()  # the names of stages that come before it
     columns: ClassVar[tuple[str, ...]] = ()  # of the corpus, such as "language" or "transcript"
-    uses_notes: ClassVar[bool] = False  # it may read the transcript, words, sentences and events, and no more
+    uses_notes: ClassVar[bool] = False  # it may read the transcript, words, events and sentences' times
     measures: ClassVar[tuple[str, ...]] = ()  # the columns of the index that come from its result
 
     @classmethod
