@@ -54,7 +54,7 @@ class Activity:
             gap = Span(found[-1].end, span.start) if found else None
             joins = gap and gap.seconds < _DROWNED_S and self._by_step[_slice(gap)].min(initial=100) >= _SURE
             found.append(Span(found.pop().start, span.end) if joins else span)
-        return found
+        return [Span(round(start, 3), round(end, 3)) for start, end in found]
 
     @cached_property
     def phrases(self) -> list[Span]:

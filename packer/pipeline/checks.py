@@ -11,7 +11,7 @@ CAUSES = {
     "missing_speech": "The texts are probably incomplete, or their times are of other audio. Complete them, "
     "or remove them to use the recognised words",
     "text_mismatch": "The transcripts probably belong to other recordings, or hold text that is not spoken",
-    "language": "The language is probably mislabelled. Correct it, or give none to have it detected",
+    "language": "The language is probably wrong or missing. Give the right one, or leave a wrong one out",
     "unclear_speech": "The recordings are probably too noisy for the recogniser. Give transcripts",
 }
 

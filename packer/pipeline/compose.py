@@ -16,7 +16,7 @@ from packer.core.text import comparable_words, joined_text, sentence_ends, spoke
 from packer.core.timebase import to_seconds
 from packer.corpus import Clip
 from packer.instruction import measured
-from packer.instruction.checks import Speech, checked_speech
+from packer.instruction.checks import OTHER_LANGUAGE, Speech, checked_speech
 from packer.instruction.scored import Wording
 from packer.models import pitch
 from packer.models.activity import Activity
@@ -76,7 +76,9 @@ def compose(
             raise ClipError(f"the declared duration is {seconds:g} s, but the audio has {duration_s:.3f} s")
     language = clip.language or (heard and spoken_language(heard))
     if not language:
-        raise ClipError("no language is given, and it has no speech to tell one by; pass --language")
+        raise CheckFailed(
+            OTHER_LANGUAGE, "no language is given, and none can be told from it; pass --language"
+        )
     speech = _speech(notes, heard, activity, duration_s, language)
     flags = flags_of(speech.doubts, composer.keep)
     words, events = tuple(speech.words), tuple(speech.events)

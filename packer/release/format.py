@@ -48,7 +48,7 @@ MEANINGS = {
     "unrecognised_speech": "A stretch sounds like speech, but no words were recognised in it",
     "missing_speech": "It has speech that its text lacks",
     "text_mismatch": "Its transcript is not what is said",
-    "language": "It is spoken in another language than the one given",
+    "language": "It is not spoken in the language given, or its language cannot be told",
     "unclear_speech": "The recogniser is too unsure of its words",
     "input": "Its audio or its record is broken",
     "copy": "Its audio is also in another split",

@@ -109,7 +109,7 @@ def test_a_script_without_spaces_must_keep_its_spacing(forge):
     clip.record["transcript"] = "今天好"
     clip.sidecar["words"][1]["joined"] = True
     forge.seal()
-    assert errors_of(verify(forge.folder)) == {("instruction-words", CLIP)}
+    assert errors_of(verify(forge.folder)) == {"instruction-words"}
     clip.sidecar["words"][2]["joined"] = True
     forge.seal()
     assert errors_of(verify(forge.folder)) == set()

@@ -98,7 +98,7 @@ def test_given_times_that_are_out_of_step_are_replaced():
             [0.2, 1, 1, 1.8],
         ),
         (
-            [{"word": "one", "start": 0.2, "end": 1}, {"word": "seven", "start": 1, "end": 9}],
+            [{"word": "one", "start": 0.2, "end": 1}, {"word": "seven", "start": 1, "end": 4}],
             [0.2, 1, 1, 1.8],
         ),
         ([{"word": "one", "start": 0.2, "end": 1}, {"word": "77."}], [0.2, 1, 1, 1.8]),

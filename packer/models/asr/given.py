@@ -14,6 +14,7 @@ from packer.models.asr.pairing import pair
 from packer.models.asr.transcript import TimedText, by_character, longest_s, spellings, time_tokens, unpaired
 from packer.models.sound import Span, gaps_between, parts_within
 
+_OVERRUN_S = 2.0  # a last word that ends further past the clip is of other audio
 _MISPLACED_S = 0.1  # less of a word's voice outside its times is no fault
 _DISPLACED_S = 0.3  # more of it, and not beside the word, shows that the times are of no use
 _OVERLONG_S = 0.3
@@ -22,7 +23,7 @@ _OVERLONG_S = 0.3
 def moved(word: Word, start: float, end: float) -> Word:
     if word.raw_start is None:
         word = replace(word, raw_start=word.start, raw_end=word.end)
-    return replace(word, start=round(start, 3), end=min(round(end, 3), end))
+    return replace(word, start=start, end=end)
 
 
 def without_markup(words: Sequence[Word], transcript: str | None) -> tuple[list[Word], list[Event]]:
@@ -65,7 +66,7 @@ def mend(words: Sequence[Word], activity: Activity, duration_s: float, language:
         if 0 < previous.start - word.start <= STEP_BACK_S:
             start = previous.end if previous.end < word.end else previous.start
             mended[index] = moved(word, start, max(start, word.end))
-    if mended and (last := mended[-1]).start < duration_s < last.end:
+    if mended and (last := mended[-1]).start < duration_s < last.end <= duration_s + _OVERRUN_S:
         voices = parts_within(activity.voices, Span(last.start, duration_s))
         mended[-1] = moved(last, last.start, min(voices[-1].end, duration_s) if voices else duration_s)
     gaps = gaps_between(mended, duration_s)

@@ -75,8 +75,8 @@ def spoken_languages(heard: Recognition, text_is_right: bool = False) -> dict[st
 
 
 def spoken_language(heard: Recognition) -> str | None:
-    odds = spoken_languages(heard)
-    return max(odds, key=odds.__getitem__, default=None)
+    """The one that is likelier than all others together, if there is one."""
+    return next((code for code, odd in spoken_languages(heard).items() if odd > 0.5), None)
 
 
 def other_language(heard: Recognition, stated: str, speech_s: float, text_is_right: bool) -> str | None:
