@@ -4,6 +4,7 @@ import csv
 import io
 import shutil
 import sys
+from itertools import pairwise
 from types import SimpleNamespace
 
 import datasets
@@ -15,6 +16,7 @@ import soxr
 
 import packer
 from packer import DataError, UsageError, audio
+from packer.audio.recordings import AudioRef
 from packer.corpus import Input
 from packer.export import batches, export, originals
 from tests.corpora import fingerprint, make_rows, wav_bytes, write_jsonl
@@ -121,6 +123,29 @@ def test_awkward_ids_voices_and_texts(build, tmp_path):
     for (name, _, _), row in zip(cells, rows, strict=True):  # 16 bits at the file's own rate lose nothing
         exported = soundfile.read(tmp_path / f"out/train/wavs/{name}.wav")[0]
         assert np.array_equal(exported, soundfile.read(tmp_path / row["audio"])[0])
+
+
+def test_spans_are_cut_to_the_sample_from_one_decoding(build, tmp_path, monkeypatch):
+    (tmp_path / "long.wav").write_bytes(wav_bytes(0, seconds=6))
+    edges = [0, *np.sort(np.random.default_rng(0).choice(np.arange(1, 12), 5, False)) * 8000 + 37, 96_000]
+    spans = {f"s{number}": span for number, span in enumerate(pairwise(map(int, edges)))}
+    given = {"audio": "long.wav", "language": "en", "split": "train", "words": [], "caption": "A tone."}
+    rows = [given | {"id": name, "start": a / 16_000, "end": b / 16_000} for name, (a, b) in spans.items()]
+    manifest = write_jsonl(tmp_path / "m.jsonl", rows)
+    release, whole = (
+        packer.open_release(build(manifest).path),
+        soundfile.read(tmp_path / "long.wav", dtype="int16")[0],
+    )
+    decodings, blocks = [], AudioRef.blocks
+    monkeypatch.setattr(AudioRef, "blocks", lambda *arguments: decodings.append(1) or blocks(*arguments))
+    monkeypatch.setattr(batches, "_CLIPS", 2)
+    for rate in 16_000, 22_050:
+        export(release, "parquet", tmp_path / "out", sources=Input(manifest), sample_rate=rate)
+        clips = {name: samples for name, _, samples, _ in read_export(tmp_path / "out", "parquet")["train"]}
+        for name, (start, end) in spans.items():
+            assert len(clips[name]) == round((end - start) * rate / 16_000)
+            assert rate != 16_000 or np.array_equal(clips[name], whole[start:end])
+    assert len(decodings) == 2
 
 
 def test_recordings_are_found_by_hash_and_never_guessed(release, tmp_path):

@@ -17,7 +17,7 @@ from packer.corpus.selection import select
 from packer.export import TRAINERS, export
 from packer.models import codec
 from packer.training import PromptStyle
-from tests.corpora import make_rows, write_jsonl
+from tests.corpora import make_rows, wav_bytes, write_jsonl
 from tests.export.test_export import read_jsonl
 from tests.support import EXAMPLES, run_packer
 from tests.training.releases import TOKENIZER
@@ -29,6 +29,48 @@ def made_with(release, name, codebooks):
     """The release, as if this pinned codec had made it. Only the checks may be run on it."""
     release.manifest = replace(release.manifest, codec=codec.describe(name, codebooks))
     return release
+
+
+@pytest.fixture
+def uneven(build, tmp_path):
+    """One voice, with 16 codebooks: a clip with a long pause, one without words, and one of 11 s."""
+    rows = [row | {"voice": "ana", "split": "train", "language": "en"} for row in make_rows(tmp_path, 3, 2)]
+    rows[0]["words"] = [{"text": "Wait.", "start": 0, "end": 0.3}, {"text": "Now.", "start": 1.7, "end": 2}]
+    rows[1]["words"] = []
+    (tmp_path / rows[2]["audio"]).write_bytes(wav_bytes(9, seconds=11))
+    rows[2]["words"] = [{"text": "la", "start": n / 40, "end": (n + 1) / 40} for n in range(440)]
+    manifest = write_jsonl(tmp_path / "m.jsonl", rows)
+    return (
+        packer.open_release(build(manifest, codebooks=16).path),
+        Input(manifest),
+        [row["id"] for row in rows],
+    )
+
+
+def test_each_trainer_gets_its_own_text_and_hears_of_its_limits(uneven, tmp_path):
+    release, sources, (paused, wordless, long) = uneven
+    nano = export(release, None, tmp_path / "nano", trainer="moss-nano")
+    rows = {row["id"]: row for row in read_jsonl(tmp_path / "nano/train.jsonl")}
+    assert rows.keys() == {paused, long} and any(f"('{wordless}') is left out" in note for note in nano.notes)
+    assert [rows[paused][key] for key in ("text", "instruction", "language")] == ["Wait. Now.", None, None]
+    assert rows[paused]["audio_codes"] == release[paused].codes.tolist()
+    assert nano.too_long == [long] and nano.voices[0].hours == pytest.approx(13 / 3600)
+
+    with pytest.raises(UsageError, match="--codec moss-v2 --codebooks 12"):  # it might be a custom Nano
+        export(release, None, tmp_path / "local", trainer="moss-local")
+    assert export(release, None, tmp_path / "csm", trainer="csm", sources=sources).too_long == [long]
+    assert export(release, None, tmp_path / "orpheus", trainer="orpheus", sources=sources).too_long == []
+
+    export(
+        made_with(release, "moss-v2", 16),
+        None,
+        tmp_path / "whole",
+        trainer="moss-local",
+        with_instruction=True,
+    )
+    rows = {row["id"]: row for row in read_jsonl(tmp_path / "whole/train.jsonl")}
+    assert rows[wordless]["instruction"] == release[wordless].instruction
+    assert rows[wordless]["audio_codes"] == release[wordless].codes[:, :12].tolist()
 
 
 def test_moss_local_gets_its_pause_tag(build, tmp_path):
