@@ -73,7 +73,7 @@ def output_folder(
             _check_edits(out, earlier, kept, replace)  # again: the work may have taken hours
         _move_into_place(staging, out, earlier, kept, made_from)
     except BaseException:
-        if fresh:
+        if fresh and set(out.iterdir()) == {staging, out / OUTPUT_MARK}:  # else the next run needs the mark
             (out / OUTPUT_MARK).unlink()
         raise
     finally:
@@ -155,15 +155,37 @@ def _move_into_place(
     # While old and new files are mixed, none counts as edited, and none is kept by a later export.
     both = made_from | (earlier.made_from or {})
     _write_mark(out, _Mark(earlier.command, sorted(names.union(earlier.files)), {}, both))
-    for name in names:
+    swapped = _swap_folders(staging, out, set(earlier.files) - kept)
+    for name in (name for name in names if not name.startswith(swapped)):
         (out / name).parent.mkdir(parents=True, exist_ok=True)
         (staging / name).replace(out / name)
-    for name in set(earlier.files) - names - kept:
+    for name in (name for name in set(earlier.files) - names - kept if not name.startswith(swapped)):
         (out / name).unlink(missing_ok=True)
         with suppress(OSError):  # a folder may hold other files
             for folder in Path(name).parents[:-1]:
                 (out / folder).rmdir()
     _write_mark(out, _Mark(earlier.command, sorted(names | kept), digests, made_from))
+
+
+def _swap_folders(staging: Path, out: Path, replaceable: set[str]) -> tuple[str, ...]:
+    """Moves each subfolder in one step, unless its place holds files that must stay. Returns their prefixes.
+
+    A folder of a million clips is then never half there, and old splits are gone before new ones appear.
+    """
+
+    def is_free(place: Path) -> bool:
+        paths = (path for path in place.rglob("*") if path.is_symlink() or not path.is_dir())
+        held = (path.relative_to(out).as_posix() for path in paths)
+        return not (place.is_symlink() or place.is_file()) and replaceable.issuperset(held)
+
+    folders = [path.name for path in staging.iterdir() if path.is_dir() and is_free(out / path.name)]
+    discarded = Path(tempfile.mkdtemp(dir=staging))
+    for name in folders:
+        with suppress(FileNotFoundError):
+            (out / name).rename(discarded / name)
+    for name in folders:
+        (staging / name).rename(out / name)
+    return tuple(f"{name}/" for name in folders)
 
 
 def _write_mark(out: Path, mark: _Mark) -> None:

@@ -1,12 +1,10 @@
-"""`packer export`: checks the options against each other and the release, and hands over to a format."""
+"""`packer export`: chooses the clips, has a format write them, and sums up."""
 
 import os
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
 from pathlib import Path
-from typing import get_args
 
 import numpy as np
 import pyarrow as pa
@@ -19,10 +17,17 @@ from packer.core.records import SPLITS, Split
 from packer.corpus import Input
 from packer.export import humanness, moss, summary, tables
 from packer.export.originals import find_originals
-from packer.export.requirements import check_format, check_trainer, suits
+from packer.export.requirements import (
+    Request,
+    check_format,
+    check_options,
+    check_trainer,
+    format_and_trainer,
+    suits,
+)
 from packer.export.spelling import Spelling
 from packer.export.summary import Exported
-from packer.export.trainers import LOAD_DATASET, TRAINERS, Format, Trainer
+from packer.export.trainers import FIRST_FRAME_NOTE, LOAD_DATASET, TRAINERS, Format
 from packer.release import Release
 from packer.release.index import coverage_by
 from packer.release.subset import Subset
@@ -34,25 +39,7 @@ _AUDIO_FORMATS = {
     "ljspeech": tables.write_ljspeech,
     "qwen-jsonl": tables.write_qwen,
 }
-_RATES = range(8_000, 192_001)
 _SUMMARISED = ("id", "split", "voice", "language", "samples", "duration_s", "words", "record_size")
-
-
-@dataclass(frozen=True)
-class _Request:
-    format: str
-    out: Path
-    split: str  # or "all"
-    trainer: Trainer | None
-    style: PromptStyle
-    with_instruction: bool
-    sources: Input | None
-    sample_rate: int | None
-    ranks: int | None
-
-    @property
-    def names_a_file(self) -> bool:
-        return self.out.suffix.lower() == ".jsonl"
 
 
 def export(
@@ -72,13 +59,14 @@ def export(
 
     A MOSS trainer gets text as its model spells it, unless `with_instruction` asks for packer's instruction.
     """
-    chosen, preset = _format_and_trainer(format, trainer)
+    chosen, preset = format_and_trainer(format, trainer)
     with_instruction = with_instruction or (chosen == "moss-jsonl" and not preset)
-    request = _Request(chosen, Path(out), split, preset, style, with_instruction, sources, sample_rate, ranks)
-    _check_options(request)
+    request = Request(chosen, Path(out), split, preset, style, with_instruction, sources, sample_rate, ranks)
+    check_options(request)
     codec, notes = release.manifest.codec, []
     if trainer:
         check_trainer(release, trainer)
+        notes += TRAINERS[trainer].notes
     elif chosen in ("moss-jsonl", "humanness"):
         notes += check_format(release, chosen)
     if codec.name == "custom" and not sources:
@@ -114,55 +102,6 @@ def check_out_file(release: Release, out: Path) -> None:
         raise UsageError(f"--out {out} is inside the release. Choose a place outside it.")
 
 
-def _format_and_trainer(format: str | None, name: str | None) -> tuple[str, Trainer | None]:
-    trainers, formats = ", ".join(TRAINERS), ", ".join(get_args(Format))
-    if name is None:
-        if format is None or format not in get_args(Format):
-            raise UsageError(f"Say what to write, with --for ({trainers}) or with --format ({formats}).")
-        return format, None
-    if name not in TRAINERS:
-        raise UsageError(f"--for is {name!r}; use one of {trainers}.")
-    if format not in (None, TRAINERS[name].format):
-        raise UsageError(f"--for {name} chooses the format itself. Leave --format out.")
-    return TRAINERS[name].format, TRAINERS[name]
-
-
-def _check_options(request: _Request) -> None:
-    trainer, format = request.trainer, request.format
-    target = trainer.title if trainer else format
-    takes_audio = format in _AUDIO_FORMATS
-    if takes_audio and not request.sources and (trainer or format != "parquet"):
-        raise UsageError(
-            f"{target} needs audio, and a release holds only codes. Name the build's input with --sources."
-        )
-    if request.sources and not takes_audio:
-        raise UsageError(f"{target} takes codes, which the release has. Leave --sources out.")
-    for path in filter(None, (request.sources.path, request.sources.audio) if request.sources else ()):
-        if path.resolve().is_relative_to(request.out.resolve()):
-            raise UsageError(f"--out {request.out} holds the input {path}. Choose another folder.")
-    if (rate := request.sample_rate) is not None:
-        if not request.sources:
-            raise UsageError("--rate is for exports of audio, which need --sources.")
-        if rate not in _RATES:
-            raise UsageError(f"--rate is {rate}; give it in Hz, from {_RATES[0]} to {_RATES[-1]}.")
-        if trainer and rate != trainer.sample_rate and not trainer.takes_any_rate:
-            raise UsageError(f"{target} takes audio at {trainer.sample_rate:,} Hz only. Leave --rate out.")
-    if format != "moss-jsonl":
-        if request.names_a_file:
-            raise UsageError(f"--out {request.out} names a file, but an export for {target} is a folder.")
-        if request.style != PromptStyle() or request.with_instruction or request.ranks is not None:
-            raise UsageError(
-                "--dialect, --text, --reference-share, --seed and --ranks are for MOSS's JSON Lines only."
-            )
-    if request.ranks is not None:
-        if not 1 <= request.ranks <= moss.MAX_RANKS:
-            raise UsageError(f"--ranks is {request.ranks}; use 1 to {moss.MAX_RANKS}.")
-        if trainer and not trainer.takes_ranks:
-            raise UsageError(f"{target}'s trainer loads every file on every rank. Leave --ranks out.")
-        if request.names_a_file:
-            raise UsageError(f"--ranks writes several files, so --out {request.out} must name a folder.")
-
-
 def _clips_by_split(release: Release, split: str) -> dict[Split, int]:
     """The splits to export. Raises if there are none."""
     if split != "all":
@@ -192,7 +131,7 @@ def _without_wordless(release: Release, split: str, notes: list[str]) -> Release
     return Release(release.path, Subset(condition, np.packbits(kept).tobytes()))
 
 
-def _has_labels(request: _Request, voices: list[str | None]) -> bool:
+def _has_labels(request: Request, voices: list[str | None]) -> bool:
     """Whether the rows name their speaker. Clips of no stated voice need no name in the prompt."""
     speaker = request.trainer and request.trainer.speaker
     if request.format == "ljspeech":
@@ -211,7 +150,7 @@ def _about_references(clips: pa.Table) -> list[str]:
 
 
 @contextmanager
-def _export_folder(request: _Request, release: Release, notes: list[str]) -> Iterator[Path]:
+def _export_folder(request: Request, release: Release, notes: list[str]) -> Iterator[Path]:
     """An export of one split keeps the other splits' files, if they are of the same release."""
     command, made_from = f"export --format {request.format}", _made_from(release)
 
@@ -231,7 +170,7 @@ def _made_from(release: Release) -> dict[str, str]:
     return {release.index_sha256: release.path.name}
 
 
-def _write_humanness(request: _Request, release: Release, splits: list[Split]) -> list[str]:
+def _write_humanness(request: Request, release: Release, splits: list[Split]) -> list[str]:
     """All splits share its index, so those of an earlier export of this release are written again."""
     if request.split != "all" and earlier_files(
         request.out, "export --format humanness", _made_from(release)
@@ -243,7 +182,7 @@ def _write_humanness(request: _Request, release: Release, splits: list[Split]) -
 
 
 def _write(
-    request: _Request, release: Release, splits: list[Split], rate: int, labels: dict[str | None, str]
+    request: Request, release: Release, splits: list[Split], rate: int, labels: dict[str | None, str]
 ) -> list[str]:
     """Returns notes for the user."""
     if request.format == "moss-jsonl":
@@ -263,8 +202,8 @@ def _write(
     return notes
 
 
-def _write_moss(request: _Request, release: Release, splits: list[Split]) -> list[str]:
-    trainer, notes = request.trainer, [moss.TRAINER_NOTE] if request.with_instruction else []
+def _write_moss(request: Request, release: Release, splits: list[Split]) -> list[str]:
+    trainer, notes = request.trainer, [] if request.trainer else [FIRST_FRAME_NOTE]
     codebooks = (trainer and trainer.codebooks) or release.manifest.codec.codebooks
     lines = moss.Lines(request.style, codebooks, None if request.with_instruction else trainer)
     if not request.names_a_file:
@@ -286,7 +225,7 @@ def _write_moss(request: _Request, release: Release, splits: list[Split]) -> lis
     return notes
 
 
-def _next_step_template(request: _Request, release: Release) -> str | None:
+def _next_step_template(request: Request, release: Release) -> str | None:
     if request.trainer:
         return request.trainer.next_step
     if request.format == "moss-jsonl":

@@ -22,11 +22,6 @@ from packer.training import Prompt, PromptStyle
 
 MAX_RANKS = 512  # their files are open at once
 
-TRAINER_NOTE = (
-    "MOSS-TTS's trainer can leave a clip's first frame without a loss, or its first 8 or 9 frames if the "
-    "tokenizer has no chat template. packer.Collator supervises every frame."
-)
-
 
 class _Row(Struct, omit_defaults=True, forbid_unknown_fields=True):
     id: str

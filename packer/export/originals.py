@@ -89,7 +89,7 @@ def find_originals(release: Release, wanted: Rows, source: Input) -> Originals:
     if len(missing := wanted[matches[wanted] < 0]):
         clip = clips.take(missing[:1]).to_pylist()[0]
         raise DataError(
-            f"{source.path} lacks the audio of {counted(len(missing), 'clip')}, such as {clip['id']!r} "
+            f"--sources lacks the audio of {counted(len(missing), 'clip')}, such as {clip['id']!r} "
             f"(SHA-256 {clip['audio_sha256']}). Give --sources the files that the release was built from."
         )
     durations_s = to_numpy(clips["samples"]) / release.manifest.codec.sample_rate

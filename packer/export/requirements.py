@@ -1,15 +1,90 @@
-"""Checks that a release suits a trainer or a format. Each refusal names the command that mends it."""
+"""Checks an export's options, and that the release suits them. Each refusal says what mends it."""
 
 import shlex
+from dataclasses import dataclass
+from pathlib import Path
+from typing import get_args
 
 from packer.core.errors import UsageError
 from packer.core.records import CodecSpec
-from packer.export.trainers import TRAINERS, Trainer
+from packer.corpus import Input
+from packer.export import moss
+from packer.export.trainers import TRAINERS, Format, Trainer
 from packer.models.codec import PINNED_CODECS
 from packer.release import Release
 from packer.release.index import count_values, coverage_by
+from packer.training import PromptStyle
 
+_RATES = range(8_000, 192_001)
 _LAIONS_BASE = TRAINERS["moss-local"]  # the model that LAION tuned
+
+
+@dataclass(frozen=True)
+class Request:
+    """The options of one export."""
+
+    format: str
+    out: Path
+    split: str  # or "all"
+    trainer: Trainer | None
+    style: PromptStyle
+    with_instruction: bool
+    sources: Input | None
+    sample_rate: int | None
+    ranks: int | None
+
+    @property
+    def names_a_file(self) -> bool:
+        return self.out.suffix.lower() == ".jsonl"
+
+
+def format_and_trainer(format: str | None, name: str | None) -> tuple[str, Trainer | None]:
+    trainers, formats = ", ".join(TRAINERS), ", ".join(get_args(Format))
+    if name is None:
+        if format is None or format not in get_args(Format):
+            raise UsageError(f"Say what to write, with --for ({trainers}) or with --format ({formats}).")
+        return format, None
+    if name not in TRAINERS:
+        raise UsageError(f"--for is {name!r}; use one of {trainers}.")
+    if format not in (None, TRAINERS[name].format):
+        raise UsageError(f"--for {name} chooses the format itself. Leave --format out.")
+    return TRAINERS[name].format, TRAINERS[name]
+
+
+def check_options(request: Request) -> None:
+    trainer, format = request.trainer, request.format
+    target = trainer.title if trainer else format
+    takes_audio = format not in ("moss-jsonl", "humanness")
+    if takes_audio and not request.sources and (trainer or format != "parquet"):
+        raise UsageError(
+            f"{target} needs audio, and a release holds only codes. Name the build's input with --sources."
+        )
+    if request.sources and not takes_audio:
+        raise UsageError(f"{target} takes codes, which the release has. Leave --sources out.")
+    for path in filter(None, (*request.sources.paths, request.sources.audio) if request.sources else ()):
+        if path.resolve().is_relative_to(request.out.resolve()):
+            raise UsageError(f"--out {request.out} holds the input {path}. Choose another folder.")
+    if (rate := request.sample_rate) is not None:
+        if not request.sources:
+            raise UsageError("--rate is for exports of audio, which need --sources.")
+        if rate not in _RATES:
+            raise UsageError(f"--rate is {rate}; give it in Hz, from {_RATES[0]} to {_RATES[-1]}.")
+        if trainer and rate != trainer.sample_rate and not trainer.takes_any_rate:
+            raise UsageError(f"{target} takes audio at {trainer.sample_rate:,} Hz only. Leave --rate out.")
+    if format != "moss-jsonl":
+        if request.names_a_file:
+            raise UsageError(f"--out {request.out} names a file, but an export for {target} is a folder.")
+        if request.style != PromptStyle() or request.with_instruction or request.ranks is not None:
+            raise UsageError(
+                "--dialect, --text, --reference-share, --seed and --ranks are for MOSS's JSON Lines only."
+            )
+    if request.ranks is not None:
+        if not 1 <= request.ranks <= moss.MAX_RANKS:
+            raise UsageError(f"--ranks is {request.ranks}; use 1 to {moss.MAX_RANKS}.")
+        if trainer and not trainer.takes_ranks:
+            raise UsageError(f"{target}'s trainer loads every file on every rank. Leave --ranks out.")
+        if request.names_a_file:
+            raise UsageError(f"--ranks writes several files, so --out {request.out} must name a folder.")
 
 
 def check_trainer(release: Release, name: str) -> None:

@@ -31,6 +31,7 @@ class Trainer(NamedTuple):
     speaker: Literal["name", "number"] | None = None  # what its `source` column holds
     only_one: Literal["voice", "language"] | None = None  # of which it can learn only one at a time
     limit: Limit | None = None
+    notes: tuple[str, ...] = ()
 
 
 _MOSS_PAUSES = Spelling(pause="[pause {:.1f}s]")
@@ -46,6 +47,10 @@ _ORPHEUS_BURSTS = Spelling(
         "<gasp>": "gasp",
     }
 )
+FIRST_FRAME_NOTE = (
+    "The trainer of MOSS-TTS Local can leave a clip's first frame without a loss, or its first 8 or 9 "
+    "frames if the tokenizer has no chat template. packer.Collator supervises every frame."
+)
 LOAD_DATASET = 'datasets.load_dataset({python_out}, split="{split}")'
 
 TRAINERS = {
@@ -57,6 +62,7 @@ TRAINERS = {
         "--model-path OpenMOSS-Team/MOSS-TTS-Local-Transformer-v1.5 --train-jsonl {jsonl}",
         codec="moss-v2",
         codebooks=12,
+        notes=(FIRST_FRAME_NOTE,),
         spelling=_MOSS_PAUSES,
         takes_language=True,
         takes_ranks=True,

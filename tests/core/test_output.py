@@ -1,4 +1,7 @@
 import csv
+from contextlib import suppress
+from itertools import count
+from pathlib import Path
 
 import pytest
 
@@ -83,3 +86,29 @@ def test_the_results_of_other_inputs_go_only_with_replace(tmp_path):
         fill(tmp_path, "c", made_from={"2": "interview"}, replace=False)
     fill(tmp_path, "c")
     assert listing(tmp_path) == {"c": "ours"}
+
+
+@pytest.mark.parametrize("renames", range(5))
+def test_subfolders_are_never_half_there_or_mixed(tmp_path, monkeypatch, renames):
+    def write(version):
+        with output_folder(tmp_path, "export") as folder:
+            for name in ("train/a", "train/b", "test/a", "test/b"):
+                (folder / name).parent.mkdir(exist_ok=True)
+                (folder / name).write_text(version)
+
+    def interrupted(path, target):
+        if next(calls) == renames:
+            raise KeyboardInterrupt
+        return rename(path, target)
+
+    write("old")
+    calls, rename = count(), Path.rename
+    with monkeypatch.context() as patch, suppress(KeyboardInterrupt):
+        patch.setattr(Path, "rename", interrupted)
+        write("new")
+    assert all(len(list(folder.iterdir())) == 2 for folder in tmp_path.glob("t*"))
+    assert {path.read_text() for path in tmp_path.glob("*/*")} <= {"old" if renames < 2 else "new"}
+    (tmp_path / "train").mkdir(exist_ok=True)
+    (tmp_path / "train/mine").write_text("last")
+    write("last")
+    assert [path.read_text() for path in tmp_path.glob("*/*")] == ["last"] * 5
