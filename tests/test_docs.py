@@ -1,6 +1,7 @@
 """The manual's examples are run as they stand, a page at a time and in order, and its links are followed.
 
-Each page starts in a folder of made-up inputs. The default codec is the tiny checkpoint in place of MOSS v2.
+Each page starts in a folder of made-up inputs. The default codec is the tiny checkpoint in place of MOSS v2,
+and Ears has random weights.
 """
 
 import csv
@@ -37,7 +38,8 @@ NOT_RUN = {
     "a cluster": r"^(sbatch|srun|ray) |--runner ray|--part slurm|scripts/slurm_build",
     "a GPU": r"--device cuda|scripts/check_gpu",
     "the Hub": r"^hf |^packer (publish|fetch)\b",
-    "a benchmark": r"scripts/(bench_|random_checkpoint)",
+    "a voice converter": r"--convert ",
+    "a benchmark": r"scripts/(bench_|random_checkpoint)|scripts\.random_ears",
     "an environment of its own": r"^scripts/(demo|test)$|^\. \.venv/bin/activate$|^pip install ",
 }
 
@@ -104,9 +106,10 @@ def inputs(tmp_path_factory):
 
 
 @pytest.fixture
-def scratch(inputs, runner, tmp_path, monkeypatch, mimi_weights, parakeet_weights):
+def scratch(inputs, runner, tmp_path, monkeypatch, mimi_weights, parakeet_weights, narrow_ears):
     """The working folder. All builds share a cache and one set of model processes."""
     shutil.copytree(inputs, tmp_path, dirs_exist_ok=True)
+    (tmp_path / "random-ears").symlink_to(narrow_ears)
     monkeypatch.chdir(tmp_path)
     defaults = {"codec": str(TINY_CHECKPOINT), "cache": inputs.with_name("docs-cache")}
     monkeypatch.setattr(
@@ -118,7 +121,7 @@ def scratch(inputs, runner, tmp_path, monkeypatch, mimi_weights, parakeet_weight
 
 
 def run_command(command, monkeypatch):
-    words = shlex.split(command)
+    words = ["--ears=random-ears" if word == "--ears" else word for word in shlex.split(command)]
     assert words[0] == "packer", "Only packer's commands are run; list any other in NOT_RUN."
     words, saved = (words[:-2], Path(words[-1])) if words[-2:-1] == [">"] else (words, None)
     monkeypatch.setattr(sys, "argv", words)

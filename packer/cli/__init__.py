@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import BrokenExecutor
 from contextlib import contextmanager
 from functools import wraps
+from itertools import pairwise
 
 import typer
 
@@ -70,13 +71,21 @@ def main() -> None:
         sys.stdout.reconfigure(errors="backslashreplace")  # a terminal may lack a clip's characters
     try:
         with _orderly_ending():
-            app(prog_name="packer")
+            app(_with_values(sys.argv[1:]), prog_name="packer")
     except PackerError as error:
         _fail(str(error), error.exit_status)
     except BrokenExecutor:
         _fail("A worker process died, perhaps for lack of memory. Run the command again.", 1)
     except OSError as error:
         _fail(_explained(error), 1)
+
+
+def _with_values(arguments: list[str]) -> list[str]:
+    """`--ears` may be given without a folder, and Typer has no option whose value is optional."""
+    return [
+        "--ears=ears-medium" if word == "--ears" and following.startswith("-") else word
+        for word, following in pairwise([*arguments, "-"])
+    ]
 
 
 @contextmanager

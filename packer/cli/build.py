@@ -69,6 +69,7 @@ def build(
     cues: Annotated[Text, _text("Wording of cues made from scores.", "default|plain")] = None,
     ranks: Annotated[File, _text("Score statistics saved by `packer rank`.", "FILE")] = None,
     measure: Annotated[bool | None, _text("Describe clips that lack captions or cues. Default: on.")] = None,
+    ears: Annotated[Text, _text("Score emotions and name bursts with Humaneness Ears.", "[FOLDER]")] = None,
     split: Annotated[Text, _splits("all (default), train, validation or test.", "NAME")] = None,
     seed: Annotated[int | None, _splits("Default: 20261011.", "N")] = None,
     ratios: Annotated[Text, _splits("Train, validation and test. Default: 96,2,2.", "A,B,C")] = None,

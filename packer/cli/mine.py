@@ -16,6 +16,7 @@ from packer.cli.options import (
     PathFieldsOption,
     ScoredInput,
     VoiceOption,
+    in_panel,
     input_of,
 )
 from packer.cli.tables import print_table, printable
@@ -23,11 +24,13 @@ from packer.core.errors import UsageError
 
 if TYPE_CHECKING:
     from packer.curate.mining.chains import Mined
+    from packer.curate.mining.conversion import Conversion
     from packer.curate.mining.splitting import Splitting
     from packer.pipeline.settings import Settings
 
 _SHOWN_CHAINS = 10
 _RENDERING = "Rendering"
+_rendering = in_panel(_RENDERING)
 _AS_BUILD = "As `build` will get it, if there is no release yet."
 
 
@@ -75,6 +78,19 @@ def mine(
         bool,
         Option("--render", help="Join each chain's audio, ready for `build`.", rich_help_panel=_RENDERING),
     ] = False,
+    convert: Annotated[
+        str | None,
+        _rendering(
+            'Give each clip the voice of its chain\'s first: "PROGRAM {source} {target} {out}".', "COMMAND"
+        ),
+    ] = None,
+    ears: Annotated[
+        str | None, _rendering("Score the converted clips, and report what survives.", "[FOLDER]")
+    ] = None,
+    device: Annotated[
+        str | None, _rendering("For Ears. Default: every GPU, else the CPU.", "auto|cpu|cuda")
+    ] = None,
+    cache: Annotated[Path | None, _rendering("For converted clips. Default: .packer-cache.", "DIR")] = None,
     language: Annotated[
         str | None, Option(help="For clips that state none.", rich_help_panel=_RENDERING)
     ] = None,
@@ -100,12 +116,35 @@ def mine(
     asked = Rule(
         rule, axis, against, proxy, direction, min_change, max_step, min_raw_change, _lengths(length)
     )
+    if convert is not None and not render:
+        raise UsageError("--convert changes the audio that --render joins. Add --render.")
+    if ears and convert is None:
+        raise UsageError(
+            "Here --ears scores what --convert makes. To mine bare audio, run `packer build --ears`, "
+            "and give its release as INPUT."
+        )
     settings = load_settings(
-        config, audio=audio, voice=voice, language=language, seed=seed, ratios=ratios, holdout=holdout
+        config,
+        audio=audio,
+        voice=voice,
+        language=language,
+        seed=seed,
+        ratios=ratios,
+        holdout=holdout,
+        ears=ears,
+        device=device,
+        cache=cache,
     )
+    conversion = None
+    if convert is not None:
+        from packer.curate.mining.conversion import Conversion
+
+        conversion = Conversion.of(convert, settings)
     insist = (seed, ratios, holdout) != (None, None, None)
     splitting = _splitting(settings, insist, release) if render else None
-    options = mining.Options(order, ranks, tuple(clone or ()), overlapping, limit, compare, splitting)
+    options = mining.Options(
+        order, ranks, tuple(clone or ()), overlapping, limit, compare, splitting, conversion
+    )
     mined = mining.mine(input_of(source, settings, annotations, column, path_fields), out, asked, options)
 
     _print_tiers(mined)
@@ -122,6 +161,8 @@ def mine(
             ("chains scored", "share of the move left", "cos neighbours", "cos first clip"),
             [[getattr(mined.comparison, name) for name in mined.comparison.__struct_fields__]],
         )
+    if conversion and conversion.report:
+        _print_converted(conversion, out)
     print(printable(f"To see and hear the results, open {out / 'index.html'}"))
     if render and mined.chains:
         _print_rendered(mined, out)
@@ -192,6 +233,27 @@ def _print_chains(mined: "Mined", out: Path) -> None:
     )
     qualifying = mined.axes[str(rule.axis)].tally.qualifying
     print(printable(f"Kept {mined.chains:,} of {qualifying:,} chains in {out / 'chains.jsonl'}."))
+
+
+def _print_converted(conversion: "Conversion", out: Path) -> None:
+    from packer.curate.mining.survival import median
+
+    chains = conversion.report
+    if conversion.stages:
+        anchors = {
+            "as it was": [chain.raw_anchor for chain in chains if chain.raw_anchor],
+            "converted too": [chain.converted_anchor for chain in chains if chain.converted_anchor],
+        }
+        fields = "survived", "survived_raw", "cos_before", "cos_after"
+        print_table(
+            f"After conversion, medians (see {out / 'converted.jsonl'})",
+            ("first clip", "share of the move left", "in raw score", "cos before", "cos after"),
+            ((name, *(median(outcomes, field) for field in fields)) for name, outcomes in anchors.items()),
+        )
+    else:
+        print("The converted clips keep the scores of the originals. Add --ears to score them again.")
+    if retimed := sum(bool(chain.retimed) for chain in chains):
+        print(f"Chains whose length changed, and whose words `build` will time again: {retimed:,}.")
 
 
 def _print_rendered(mined: "Mined", out: Path) -> None:

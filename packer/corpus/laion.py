@@ -12,6 +12,7 @@ from packer.core.records import Event, Scores, Sentence
 from packer.corpus import timed, values
 from packer.corpus.rows import Row
 from packer.corpus.tables import Members
+from packer.scores.proposals import Proposal, select_proposals
 
 DURATIONS_AGREE_S = 0.002
 SCORE_HOLDERS = ("procedural", "humaneness_ears_medium", "scores_raw")  # members that may hold scores
@@ -22,26 +23,12 @@ _SIGNS_IN_A_PART = (
     *("sha256", "audio_sha256", "words", "sentences", "humaneness_ears_medium"),
     *("voice_caption", "burst_captions", "challenge_id", "source_subset"),
 )
-_MIN_ONSET_PROBABILITY = 0.6
-_MIN_EVENT_S = 0.08
-
-
-class _Class(Struct):
-    label: str
-    softmax_probability: float
-
-
-class _Proposal(Struct):
-    start_s: float
-    end_s: float
-    onset_probability: float
-    top3_classes: list[_Class] = []
 
 
 class _Ears(Struct):
     scores_raw: dict[str, Any] | None = None
-    burst_event_proposals: list[_Proposal] | None = None
-    selected_burst_event_proposals: list[_Proposal] | None = None
+    burst_event_proposals: list[Proposal] | None = None
+    selected_burst_event_proposals: list[Proposal] | None = None
     orange_identity_250d: tuple[float, ...] | None = None
 
 
@@ -217,7 +204,7 @@ def _from_ears(row: Row, ears: _Ears) -> None:
     )
     proposals, selected = ears.burst_event_proposals, ears.selected_burst_event_proposals
     if proposals is not None or selected is not None:  # an empty list says that there are no events
-        row.proposed_events = _select_events(proposals or selected or [])
+        row.proposed_events = tuple(map(_event, select_proposals(proposals or selected or [])))
 
 
 def _sentence(sentence: _Sentence) -> Sentence:
@@ -246,18 +233,6 @@ def check_durations(one_s: float, other_s: float) -> None:
         raise ClipError(f"the acoustic and caption records disagree on the duration: {low} s and {high} s")
 
 
-def _select_events(proposals: list[_Proposal]) -> tuple[Event, ...]:
-    """Of two proposals that share over half of the shorter one's time, the likelier is kept."""
-    kept: list[Event] = []
-    for proposal in sorted(proposals, key=lambda proposal: -proposal.onset_probability):
-        start, end = proposal.start_s, proposal.end_s
-        if proposal.onset_probability < _MIN_ONSET_PROBABILITY or end - start < _MIN_EVENT_S - 1e-9:
-            continue
-        if any(
-            min(end, other.end) - max(start, other.start) > min(end - start, other.end - other.start) / 2
-            for other in kept
-        ):
-            continue
-        best = max(proposal.top3_classes, key=lambda option: option.softmax_probability, default=None)
-        kept.append(Event(start, end, best.label if best else "Vocal Burst"))
-    return tuple(sorted(kept, key=lambda event: event.start))
+def _event(proposal: Proposal) -> Event:
+    best = proposal.likeliest
+    return Event(proposal.start_s, proposal.end_s, best.label if best else "Vocal Burst")

@@ -19,6 +19,8 @@ from packer.core.errors import UsageError
 from packer.core.files import atomic_write, sha256_file, stamp
 from packer.core.package import ASSETS
 
+EARS = "ears-medium"
+
 _ON_PYPI = "pypi:"  # before the name of a wheel's project, where a model's makers publish it nowhere else
 
 
@@ -27,12 +29,13 @@ class PinnedFile(Struct, frozen=True):
     sha256: str
 
 
-class PinnedModel(Struct, frozen=True):
+class PinnedModel(Struct, frozen=True, omit_defaults=True):
     repository: str
     revision: str
     license: str
     credit: str
     files: dict[str, PinnedFile]
+    unhashed: tuple[str, ...] = ()  # files that only the revision pins
 
 
 @cache
@@ -43,8 +46,9 @@ def pinned_models() -> dict[str, PinnedModel]:
 def fetch(name: str, files: Iterable[str] | None = None) -> Path:
     """The folder that holds these files of a pinned model (default: all), downloaded if need be."""
     model = pinned_models()[name]
-    paths = {file: _download(name, file) for file in (model.files if files is None else files)}
-    for (file, path), found in zip(paths.items(), weight_hashes(paths.values()), strict=True):
+    paths = {file: _download(name, file) for file in files or (*model.files, *model.unhashed)}
+    hashed = {file: path for file, path in paths.items() if file not in model.unhashed}
+    for (file, path), found in zip(hashed.items(), weight_hashes(hashed.values()), strict=True):
         if found != model.files[file].sha256:
             raise UsageError(
                 f"{path} is not the pinned {file} of {model.repository}: its SHA-256 is {found}, not "
@@ -82,7 +86,9 @@ def _download(name: str, file: str) -> Path:
     except Exception as error:  # the client raises its own, its HTTP library's and the system's errors
         cause = " ".join(str(error.__cause__ or error).split())
         advice = "Run `packer fetch` where the Hub can be reached, and share that machine's HF_HOME"
-        if name.startswith(("moss", "mimi")):
+        if name == EARS:
+            advice += ", or put that revision's files in a folder and pass --ears FOLDER"
+        elif name.startswith(("moss", "mimi")):
             advice += f", or put that revision's files in a folder and pass --codec FOLDER in place of {name}"
         raise UsageError(
             f"Could not download {file} of {model.repository} at {model.revision}: {cause}\n{advice}."

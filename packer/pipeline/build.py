@@ -40,6 +40,7 @@ from packer.pipeline.selection import Selection
 from packer.pipeline.settings import Settings, load_settings
 from packer.pipeline.splitting import TRAIN
 from packer.pipeline.stages import stages_of
+from packer.pipeline.stages.ears import RatingClips
 from packer.pipeline.stages.fingerprint import Fingerprinting
 from packer.pipeline.texts import Texts, compose_all
 from packer.pipeline.unit import Tally
@@ -235,6 +236,7 @@ class _Build:
                 limit=settings.limit,
                 score_statistics=wording.identity,
                 measure=settings.measure,
+                ears=next((stage.weights for stage in used if isinstance(stage, RatingClips)), None),
                 max_wer=settings.max_wer,
                 language=settings.language,
                 voice=settings.voice,

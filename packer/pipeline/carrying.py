@@ -17,7 +17,7 @@ from packer.core.cache import Cache, Key, Keys, write_pack
 from packer.core.errors import CheckFailed, UsageError
 from packer.core.package import code_digest
 from packer.core.processes import Mapper
-from packer.core.progress import progress
+from packer.core.progress import note, progress
 from packer.core.records import CodecSpec
 from packer.corpus import Corpus
 from packer.corpus.formats.release import opened_release
@@ -79,6 +79,8 @@ def codec_of(settings: Settings) -> CodecSpec:
 def with_releases(lock: fmt.Lock, settings: Settings) -> fmt.Lock:
     """The lock, with what made the carried clips."""
     theirs = locks_of(settings)
+    if settings.ears and not all(each.settings.ears for each in theirs):
+        note("--ears scores recordings. The clips of a release are copied as they are, with no new scores.")
     models = {name: model for each in theirs for name, model in each.models.items()} | lock.models
     kept = {check for each in (lock, *theirs) for check in each.settings.keep}
     releases = [fmt.Carried(each.packer, each.plan_sha256, each.stack, each.settings) for each in theirs]

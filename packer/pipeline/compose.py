@@ -11,13 +11,14 @@ from packer.core import deflate
 from packer.core.errors import CheckFailed, ClipError
 from packer.core.languages import language_name
 from packer.core.limits import LONG_CLIP_S
-from packer.core.records import Notes, Recognition, Sentence, Word
-from packer.core.text import comparable_words, joined_text, sentence_ends, spoken_part, word_error_rate
+from packer.core.records import Notes, Sentence, Word
+from packer.core.text import comparable_words, joined_text, sentence_ends, word_error_rate
 from packer.core.timebase import to_seconds
 from packer.corpus import Clip
 from packer.instruction import measured
-from packer.instruction.checks import OTHER_LANGUAGE, Speech, checked_speech
+from packer.instruction.checks import OTHER_LANGUAGE, Speech
 from packer.instruction.scored import Wording
+from packer.instruction.speech import sentences_in, speech_of
 from packer.models import pitch
 from packer.models.activity import Activity
 from packer.models.asr.language import spoken_language
@@ -25,6 +26,7 @@ from packer.models.asr.markup import without_brackets
 from packer.models.sound import Span
 from packer.pipeline.checks import flags_of
 from packer.pipeline.stages import Stage
+from packer.pipeline.stages.ears import with_ears
 from packer.pipeline.stages.words import recognition_in
 from packer.release.format import CaptionSource, CuedSentence, SidecarSummary, WordsSource
 from packer.release.members import sidecar_opening
@@ -79,7 +81,8 @@ def compose(
         raise CheckFailed(
             OTHER_LANGUAGE, "no language is given, and none can be told from it; pass --language"
         )
-    speech = _speech(notes, heard, activity, duration_s, language)
+    speech = speech_of(notes, heard, activity, duration_s, language)
+    notes, speech, ears = with_ears(notes, speech, results, duration_s, language)
     flags = flags_of(speech.doubts, composer.keep)
     words, events = tuple(speech.words), tuple(speech.events)
     sentences, lines = _lines(clip.id, notes, speech, duration_s, language, track, wording)
@@ -104,11 +107,14 @@ def compose(
     for stage in composer.stages:
         if stage.name in results:
             measurements |= stage.measurements(results[stage.name])
+    if ears and notes.scores:
+        measurements |= notes.scores
     summary = SidecarSummary(
         words=words,
         sentences=tuple(CuedSentence(sentence.start, sentence.end, sentence.cue) for sentence in sentences),
         events=events,
         measurements=measurements,
+        ears=ears,
         script_wer=script_wer,
         fingerprint=results.get("fingerprint"),
         made_from=notes.made_from or (),
@@ -141,20 +147,6 @@ def _differ(given: str, transcript: str) -> bool:
     return "".join(comparable_words(transcript)) not in ("".join(comparable_words(one)) for one in readings)
 
 
-def _speech(
-    notes: Notes, heard: Recognition | None, activity: Activity | None, duration_s: float, language: str
-) -> Speech:
-    if activity and not notes.is_timeline:
-        return checked_speech(notes, heard, activity, duration_s, language)
-    if not notes.words and spoken_part(notes.transcript or ""):
-        raise ClipError("there is a transcript, but the word list is empty; leave `words` out to time it")
-    for word in notes.words or ():
-        if word.raw_start is not None and word.raw_end is None and word.start == word.end:
-            raise ClipError(f"the word {word.text[:40]!r} has no end; give one, or leave `events` out")
-    words = instruction.fit_to_duration(notes.words or (), duration_s)
-    return Speech("given", words, instruction.fit_to_duration(notes.events or (), duration_s))
-
-
 def _lines(
     clip_id: str,
     notes: Notes,
@@ -167,7 +159,7 @@ def _lines(
     """The stretches that have one cue, and the lines. A given cue comes first, then scores, then `track`."""
     words = speech.words
     ends = None if notes.is_timeline else sentence_ends(words, language)
-    uncued = instruction.fit_to_duration(notes.sentences or instruction.sentences_of(words, ends), duration_s)
+    uncued = sentences_in(notes, words, duration_s, language)
     # An author's timeline is measured by the sentence, as it always has been. Any other, line by line.
     heard = measured.cues(track, words, uncued) if track and notes.is_timeline else [None] * len(uncued)
     sentences = []

@@ -19,7 +19,7 @@ from packer.core.languages import language_code
 from packer.core.records import DEFAULT_CODEBOOKS, SPLITS, Split
 from packer.core.splits import DEFAULT_RATIOS, DEFAULT_SEED, SplitBy
 from packer.models.asr.choice import NAMES as RECOGNISERS
-from packer.models.pinned import pinned_models
+from packer.models.pinned import EARS, pinned_models
 
 CONFIG_FILE = Path("packer.toml")
 
@@ -49,6 +49,7 @@ class Settings(Struct, frozen=True, kw_only=True):
     cues: Literal["default", "plain"] = "default"
     ranks: Path | None = None
     measure: bool = True
+    ears: str | None = None  # the pinned name, or a folder
 
     split: Literal["all", "train", "validation", "test"] = "all"
     seed: Annotated[int, Meta(ge=0, le=2**63 - 1)] = DEFAULT_SEED
@@ -164,7 +165,9 @@ def _choices(name: str) -> str | None:
 
 def _spelled_out(name: str, value: Any, folder: Path) -> Any:
     """The forms that are typed as one word."""
-    if name == "codec":
+    if name == "ears" and isinstance(value, bool):
+        return EARS if value else None
+    if name in ("codec", "ears"):
         checkpoint = _path(folder, str(value))
         is_name = isinstance(value, str) and value in pinned_models()
         return str(checkpoint.resolve() if checkpoint.exists() and not is_name else value)

@@ -14,10 +14,11 @@ from msgspec import Meta, Struct, inspect
 from packer.core.hardware import Precision
 from packer.core.limits import LONG_CLIP_S
 from packer.core.package import ASSETS
-from packer.core.records import CodecSpec, Event, Rejection, SourceClip, Split, Word
+from packer.core.records import CodecSpec, Event, Rejection, Sentence, SourceClip, Split, Word
 from packer.core.splits import SplitBy, SplitRule
 from packer.models.fingerprint import FINGERPRINT
 from packer.models.pinned import PinnedModel
+from packer.scores.proposals import Proposal
 
 FORMAT_VERSION: Final = 2
 
@@ -140,6 +141,14 @@ class CuedSentence(Struct, frozen=True):
     cue: str | None
 
 
+class EarsSummary(Struct, frozen=True):
+    """What Humaneness Ears heard. The clip's own scores are among its measurements."""
+
+    sentences: tuple[Sentence, ...]
+    identity: Annotated[list[float], Meta(description="Of the voice, with unit length")]
+    proposals: Annotated[list[Proposal], Meta(description="Every proposed burst, printed or not")]
+
+
 class SidecarSummary(Struct, kw_only=True):
     """The part of a sidecar that packer derives. Decoding a sidecar as this skips the large rest."""
 
@@ -154,6 +163,7 @@ class SidecarSummary(Struct, kw_only=True):
     made_from: Annotated[
         tuple[SourceClip, ...], Meta(description="The clips that a chain was joined from")
     ] = ()
+    ears: EarsSummary | None = None
 
     def all_measurements(self) -> dict[str, float]:
         """The clip's measurements as the index has them, which is with `script_wer`."""
@@ -220,6 +230,7 @@ class LockedSettings(Struct, frozen=True, kw_only=True):
     limit: int | None
     score_statistics: str
     measure: bool
+    ears: Annotated[str | None, Meta(description="Its weights: their revision, or their hash")] = None
     max_wer: float | None
     language: str | None
     voice: str | None

@@ -10,13 +10,15 @@ from msgspec.structs import replace
 
 from packer.core.errors import DataError
 from packer.core.processes import batched
+from packer.core.records import Notes, Scores
 from packer.corpus.headers import Renames
 from packer.corpus.listing import Files, Listing
 from packer.corpus.records import parse_record, unread
 from packer.corpus.rows import RELEASE, Home, Part, Row, Section, merge_notes
 from packer.release import Release
 from packer.release.folder import is_release
-from packer.release.format import SidecarSummary
+from packer.release.format import EarsSummary, SidecarSummary
+from packer.scores.names import canonical_scores
 
 _SECTION_CLIPS = 8192
 _SECTION_BYTES = 16 << 20  # of compressed sidecars
@@ -50,6 +52,7 @@ class _Clips(Section, frozen=True):
             # Its record was accepted once, perhaps under other rules.
             row.fault, row.uses = None, frozenset()
             notes = merge_notes(row.notes, (annotation.notes for annotation in annotations))
+            notes = _with_ears(notes, sidecar.ears, sidecar.measurements) if sidecar.ears else notes
             row.notes = replace(notes, words=sidecar.words, events=sidecar.events)
             for annotation in annotations:
                 row.cells = annotation.cells | row.cells
@@ -83,6 +86,16 @@ def opened_release(path: str, stamp: int) -> Release:
 def _stamp(release: Release) -> int:
     """Changes whenever any clip does."""
     return int(release.index_sha256[:15], 16)
+
+
+def _with_ears(notes: Notes, ears: EarsSummary, measurements: Scores) -> Notes:
+    """The build has already let the record's own scores and cues win."""
+    return replace(
+        notes,
+        scores=canonical_scores(measurements),
+        sentences=tuple(replace(one, scores=canonical_scores(one.scores or {})) for one in ears.sentences),
+        embedding=notes.embedding or tuple(ears.identity),
+    )
 
 
 def _natural(text: str) -> list[str | tuple[int, str]]:

@@ -2,9 +2,10 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack
+from functools import partial
 from itertools import islice, pairwise
 from pathlib import Path
-from typing import Literal, NamedTuple
+from typing import TYPE_CHECKING, Literal, NamedTuple
 
 import numpy as np
 from msgspec import Struct
@@ -32,6 +33,10 @@ from packer.report.pages import write_page
 from packer.scores.names import KNOWN_SCORES
 from packer.scores.ranks import MOSTLY_TIES, Distribution, fit, load_ranks, percentiles, percentiles_in
 
+if TYPE_CHECKING:
+    from packer.curate.mining.conversion import Conversion
+    from packer.curate.mining.rendering import Convert
+
 CARDS = 500  # the most chains that the page shows
 
 
@@ -43,6 +48,7 @@ class Options(Struct, frozen=True):
     limit: int | None = None
     compare: Path | None = None
     render: Splitting | None = None  # None renders nothing
+    conversion: "Conversion | None" = None
 
 
 def mine(source: Input, out: Path, rule: Rule, options: Options) -> Mined:
@@ -97,12 +103,16 @@ def mine(source: Input, out: Path, rule: Rule, options: Options) -> Mined:
             rows = search.chains(scores, options.overlapping)[: options.limit]
             found = KeptChains(rows, table.text("id"), scores, axes, options.order, speakers)
             _write_chains(mined, found, table, folder)
-            if options.compare:
+            if options.compare or options.conversion:
                 scales = saved or {name: scale for name in wanted if (scale := fit(axes[name].raw))}
+            if options.compare:
                 with open_columns(Input(options.compare)) as converted:
                     _compare(mined, found, converted, scales, folder)
             if options.render:
-                _render(mined, found, corpus, source.audio, options.render, splits, folder)
+                convert = partial(options.conversion.run, scales) if options.conversion else None
+                _render(mined, found, corpus, source.audio, options.render, splits, folder, convert)
+            if options.conversion:
+                _report_conversion(mined, options.conversion, folder)
         write_csv(folder / "tiers.csv", ("rule", "axis", "T", "k", "chains"), _tier_rows(mined))
         _write_page(mined, folder)
     return mined
@@ -154,13 +164,22 @@ def _render(
     splitting: Splitting,
     splits: Rows | None,
     folder: Path,
+    convert: "Convert | None",
 ) -> None:
     from packer.curate.mining.rendering import render  # SciPy's filters take half a second to import
 
-    renderings, mined.not_rendered = render(list(found), corpus, audio, splitting, splits, folder)
+    renderings, mined.not_rendered = render(list(found), corpus, audio, splitting, splits, folder, convert)
     mined.rendered = len(renderings)
     for card in mined.cards:
         card.rendering = renderings.get(card.chain.id)
+
+
+def _report_conversion(mined: Mined, conversion: "Conversion", folder: Path) -> None:
+    write_jsonl(folder / "converted.jsonl", conversion.report)
+    outcomes = {chain.id: chain.raw_anchor for chain in conversion.report}
+    for card in mined.cards:
+        if not card.survival and (left := outcomes.get(card.chain.id)):
+            card.survival = left.as_survival(card.chain)
 
 
 def _tier_rows(mined: Mined) -> Iterator[tuple[str, str, float, int, int]]:

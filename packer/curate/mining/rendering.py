@@ -5,7 +5,7 @@ Every clip is brought to the same loudness, and then one limiter runs over the w
 
 import math
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
 from itertools import pairwise
 from pathlib import Path
@@ -39,6 +39,11 @@ from packer.release.format import clip_key
 
 Timed = TypeVar("Timed", Word, Event, Sentence)
 
+# Given chains with their clips, and a temporary folder. By chain id: each clip's notes and file, or a fault.
+Convert = Callable[
+    [list[tuple[Chain, list[tuple[Clip, Notes]]]], Path], Mapping[str, list[tuple[Notes, Path]] | str]
+]
+
 MIXED_SPLITS = "its clips are in different splits"
 
 _DIGITS = 6  # times are rounded to a microsecond, which is finer than a sample
@@ -56,6 +61,7 @@ _FADE_S = 0.002  # on each side of a seam, against clicks
 class _NotedClip(NamedTuple):
     clip: Clip
     notes: Notes
+    file: Path | None = None  # the audio to join in place of the clip's own
 
 
 class _ChainToRender(NamedTuple):
@@ -72,6 +78,7 @@ def render(
     splitting: Splitting,
     splits: Rows | None,
     folder: Path,
+    convert: Convert | None = None,
 ) -> tuple[dict[str, Rendering], dict[str, str]]:
     """Writes `audio/` and `clips.jsonl`. Returns the renderings, and why the rest have none, by chain id.
 
@@ -97,7 +104,9 @@ def render(
 
     def rows(mapper: Mapper, scratch: Path) -> Iterator[dict[str, object]]:
         # Spans are cut out first, or a long recording would be decoded again for each of its spans.
-        spans = {one.clip for task in tasks for one in task.noted if one.clip.bounds != WHOLE}
+        spans = {
+            one.clip for task in tasks for one in task.noted if one.clip.bounds != WHOLE and not one.file
+        }
         recordings, faults = by_recording(spans), dict[str, str]()
         with progress("Cutting out spans", len(recordings), "recordings") as advance:
             for found in mapper(partial(_save_spans, scratch), recordings):
@@ -117,9 +126,23 @@ def render(
                 advance(1)
 
     with tempfile.TemporaryDirectory(dir=folder) as scratch, process_map() as mapper:
+        if convert:
+            tasks = list(_converted(tasks, convert, Path(scratch), left_out))
         write_jsonl(folder / "clips.jsonl", rows(mapper, Path(scratch)))
     write_jsonl(folder / "not-rendered.jsonl", ({"id": key, "reason": why} for key, why in left_out.items()))
     return renderings, left_out
+
+
+def _converted(
+    tasks: list[_ChainToRender], convert: Convert, scratch: Path, left_out: dict[str, str]
+) -> Iterator[_ChainToRender]:
+    takes = convert([(task.chain, [(one.clip, one.notes) for one in task.noted]) for task in tasks], scratch)
+    for task in tasks:
+        if isinstance(own := takes[task.chain.id], str):
+            left_out[task.chain.id] = own
+        else:
+            noted = [_NotedClip(one.clip, *take) for one, take in zip(task.noted, own, strict=True)]
+            yield task._replace(noted=noted)
 
 
 def _noted_clips(corpus: Corpus, wanted: set[str], audio_folder: Path | None) -> dict[str, _NotedClip]:
@@ -150,7 +173,9 @@ def _save_spans(scratch: Path, clips: list[Clip]) -> dict[str, str]:
 def _render(folder: Path, scratch: Path, task: _ChainToRender) -> tuple[Rendering, dict[str, object]] | str:
     """Returns the rendering and its row of the manifest, or the reason why the chain cannot be rendered."""
     try:
-        joined = join([_decoded(one.clip, scratch) for one in task.noted])
+        joined = join(
+            [audio.decode(one.file) if one.file else _decoded(one.clip, scratch) for one in task.noted]
+        )
         bounds_s = [to_seconds(bound, joined.audio.rate) for bound in joined.bounds]
         notes = _joined_notes([one.notes for one in task.noted], bounds_s)
     except ClipError as error:

@@ -3,6 +3,7 @@
 from packer.pipeline.settings import Settings
 from packer.pipeline.stages.activity import FindingVoices, MeasuringPauses
 from packer.pipeline.stages.codes import Encoding
+from packer.pipeline.stages.ears import RatingClips, RatingSentences
 from packer.pipeline.stages.fingerprint import Fingerprinting
 from packer.pipeline.stages.pitch import PitchTracking
 from packer.pipeline.stages.stage import Stage
@@ -20,6 +21,8 @@ STAGES: tuple[type[Stage], ...] = (
     ForcingWords,
     PitchTracking,
     Fingerprinting,
+    RatingClips,
+    RatingSentences,
 )
 
 
