@@ -62,6 +62,11 @@ def aligner_weights():
 
 
 @pytest.fixture(scope="session")
+def speaker_weights():
+    return _downloaded("resemblyzer")
+
+
+@pytest.fixture(scope="session")
 def runner():
     """One for all tests, so that torch is imported and the models are loaded only once."""
     from packer.pipeline.runners.local import LocalRunner

@@ -88,6 +88,7 @@ def spool_blocks(
 ) -> dict[AudioFormat, Spooled]:
     """One clip in several formats, from one pass over its blocks. `advance` is told each block's seconds."""
     resamplers: dict[AudioFormat, Resampler] = {}
+    written_as: dict[AudioFormat, AudioFormat] = {}  # formats that give the same samples share one copy
     rate, length_s = 0, 0.0
     for writer in writers.values():
         writer.begin()
@@ -95,10 +96,17 @@ def spool_blocks(
         rate, length_s = block.rate, length_s + block.duration_s
         if length_s > max_s + 1e-6:
             raise ClipError(f"the audio is longer than the limit of {max_s / 3600:g} hours")
-        resamplers = resamplers or {kind: Resampler(kind.rate or rate, kind.channels) for kind in writers}
+        if not written_as:
+            actual = {
+                kind: (kind.rate or rate, min(kind.channels, block.samples.shape[1])) for kind in writers
+            }
+            written_as = {
+                kind: next(same for same in writers if actual[same] == actual[kind]) for kind in writers
+            }
+            resamplers = {kind: Resampler(kind.rate or rate, kind.channels) for kind in written_as.values()}
         for kind, resampler in resamplers.items():
             writers[kind].append(resampler.feed(block))
         advance(block.duration_s)
     for kind, resampler in resamplers.items():
         writers[kind].append(resampler.finish())
-    return {kind: writer.end(kind.rate or rate) for kind, writer in writers.items()}
+    return {kind: writers[written_as.get(kind, kind)].end(kind.rate or rate) for kind in writers}

@@ -13,6 +13,7 @@ from packer.audio import Audio
 from packer.audio.recordings import AudioRef, Bounds, split_spans
 from packer.audit.carried import check_carried
 from packer.audit.clips import Clips, Contents
+from packer.audit.cuts import cut_differences, recording_id
 from packer.audit.files import JSON_FAULTS
 from packer.audit.findings import Findings, shown
 from packer.audit.members import timed_digest
@@ -93,7 +94,11 @@ def _match(
     clips, rejected = contents.clips, contents.rejected
     unpacked = {clip.id: clip for clip in corpus.clips()}
     faulty = {rejection.id: rejection.reason for rejection in (*corpus.rejections, *corpus.duplicate_ids)}
+    recordings = dict(unpacked) if contents.lock and contents.lock.settings.cut else {}
     for clip_id in sorted((rejected or set()).difference(unpacked, faulty)):
+        if recording_id(clip_id) in recordings:
+            unpacked.pop(recording_id(clip_id), None)
+            continue
         findings.add("source-extra", "It is listed as rejected, but is not in the input.", clip_id)
 
     claims: _Claims = defaultdict(list)
@@ -101,8 +106,13 @@ def _match(
     for number, values in enumerate(clips.rows(*_COLUMNS)):
         row = dict(zip(_COLUMNS, values, strict=True))
         row["split_source"] = contents.split_sources[number]
-        if clip := unpacked.pop(row["id"], None):
-            claimed = (row[name] for name in ("audio_sha256", "samples", "pauses", "unexplained_s"))
+        claimed = [row[name] for name in ("audio_sha256", "samples", "pauses", "unexplained_s")]
+        if (whole := recordings.get(recording_id(row["id"]))) and whole.audio:
+            unpacked.pop(whole.id, None)
+            claims[whole.recording].append(_Claim(row["id"], (row["start"], row["end"]), *claimed))
+            for check, message in cut_differences(whole, row):
+                findings.add(check, message, row["id"])
+        elif clip := unpacked.pop(row["id"], None):
             if clip.audio:
                 claims[clip.audio].append(_Claim(clip.id, clip.bounds, *claimed))
             if (row["start"] or 0, row["end"]) != (clip.start or 0, clip.end):

@@ -12,10 +12,14 @@ from packer.cli.options import (
     CachedOnlyOption,
     CacheOption,
     ConfigOption,
+    LinkVoicesOption,
+    MaxSecondsOption,
+    MinSecondsOption,
     PartOption,
     RayAddressOption,
     RecogniserOption,
     RunnerOption,
+    SpeakersOption,
     WorkersOption,
     in_panel,
 )
@@ -66,10 +70,18 @@ def build(
         float | None, _input("Leave out clips that stray further from their script.", "RATE")
     ] = None,
     where: Annotated[Text, _input('Keep clips that meet this, such as "duration_s < 20".', "SQL")] = None,
+    cut: Annotated[
+        bool | None, in_panel("Cutting")("Divide recordings into clips of one voice each.")
+    ] = None,
+    min_seconds: MinSecondsOption = None,
+    max_seconds: MaxSecondsOption = None,
+    speakers: SpeakersOption = None,
+    link_voices: LinkVoicesOption = None,
     cues: Annotated[Text, _text("Wording of cues made from scores.", "default|plain")] = None,
     ranks: Annotated[File, _text("Score statistics saved by `packer rank`.", "FILE")] = None,
     measure: Annotated[bool | None, _text("Describe clips that lack captions or cues. Default: on.")] = None,
     ears: Annotated[Text, _text("Score emotions and name bursts with Humaneness Ears.", "[FOLDER]")] = None,
+    dnsmos: Annotated[bool | None, _text("Add each clip's DNSMOS score to the index. It is slow.")] = None,
     split: Annotated[Text, _splits("all (default), train, validation or test.", "NAME")] = None,
     seed: Annotated[int | None, _splits("Default: 20261011.", "N")] = None,
     ratios: Annotated[Text, _splits("Train, validation and test. Default: 96,2,2.", "A,B,C")] = None,
@@ -110,9 +122,18 @@ def build(
 
 
 def _report(result: "BuildResult") -> None:
+    from packer.cli.cut import print_accounts
+    from packer.cli.quality import print_quality
     from packer.cli.review import print_splits
+    from packer.release import Release
 
-    for rejection in result.rejections[:_SHOWN_REJECTIONS]:
+    if result.cut:
+        print_accounts(result.cut, result.path / "rejected.jsonl")
+    tracks = {account.track for account in result.cut}  # the table above has what was left out of these
+    listed = [
+        one for one in result.rejections if one.id.rpartition("-")[0] not in tracks or one.id[-1] != "s"
+    ]
+    for rejection in listed[:_SHOWN_REJECTIONS]:
         print(printable(f"Left out {rejection.id}: {rejection.reason}"))
     if result.manifest is None or result.run is None:
         print_table("The whole plan", ("Split", "Clips"), result.planned.items())
@@ -120,6 +141,7 @@ def _report(result: "BuildResult") -> None:
         return
     manifest, run = result.manifest, result.run
     print_splits(str(result.path), manifest)
+    print_quality(Release(result.path))
     for split, totals in manifest.splits.items():
         if not totals.clips:
             print(f"The {split} split is empty, so the card leaves it out. --ratios or --seed may fill it.")
@@ -146,12 +168,14 @@ def fetch(
     """Download the pinned models and check their hashes, so that builds need no network."""
     from packer.core.errors import UsageError
     from packer.models import pinned as pinned
+    from packer.pipeline.cutting import cutting_stages
     from packer.pipeline.settings import load_settings
     from packer.pipeline.stages import stages_of
 
     known = pinned.pinned_models()
     if not models:
-        stages = stages_of(load_settings(config, codec=codec))
+        settings = load_settings(config, codec=codec)
+        stages = [*stages_of(settings), *cutting_stages(settings)]
         models = list(dict.fromkeys(name for stage in stages for name in stage.pinned_models()))
     if unknown := [name for name in models if name not in known]:
         raise UsageError(f"There is no model {unknown[0]!r}; use {', '.join(known)}.")

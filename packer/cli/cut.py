@@ -1,7 +1,9 @@
 """`packer cut`."""
 
+import shlex
+from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
 
@@ -13,11 +15,15 @@ from packer.cli.options import (
     ColumnOption,
     ConfigOption,
     DeviceOption,
+    LinkVoicesOption,
+    MaxSecondsOption,
+    MinSecondsOption,
     PartOption,
     PathFieldsOption,
     RayAddressOption,
     RecogniserOption,
     RunnerOption,
+    SpeakersOption,
     VoiceOption,
     WorkersOption,
     input_of,
@@ -27,7 +33,7 @@ from packer.core.errors import DataError
 from packer.core.hardware import PrecisionChoice
 
 if TYPE_CHECKING:
-    from packer.cut import Cuts
+    from packer.pipeline.cutting import Account
 
 _LISTED_RECORDINGS = 30
 
@@ -37,8 +43,13 @@ def cut(
         list[Path], Argument(metavar="INPUT...", help="A recording, a folder of them, a manifest or TARs.")
     ],
     out: Annotated[Path, Option(help="Folder for the clips and clips.jsonl.")],
-    min_seconds: Annotated[float, Option(help="Length of the shortest clip.")] = 3.0,
-    max_seconds: Annotated[float, Option(help="Length of the longest clip.")] = 30.0,
+    min_seconds: MinSecondsOption = None,
+    max_seconds: MaxSecondsOption = None,
+    speakers: SpeakersOption = None,
+    link_voices: LinkVoicesOption = None,
+    replace: Annotated[
+        bool | None, Option("--replace", help="Even if --out has other recordings' clips.")
+    ] = None,
     language: Annotated[str | None, Option(help="For recordings that state none.")] = None,
     voice: VoiceOption = None,
     audio: AudioOption = None,
@@ -56,51 +67,69 @@ def cut(
     path_fields: PathFieldsOption = None,
     config: ConfigOption = None,
 ) -> None:
-    """Cut long recordings at pauses into clips to train on.
+    """Cut long recordings at pauses into clips of one voice each.
 
     Timed words are used if given; else take.txt, take.srt or take.vtt beside take.wav; else recognised words.
+    Speakers come from those, from take.rttm or the channels, or are found. --voice says that there is one.
     """
 
     from contextlib import closing
 
-    import packer.cut
+    from packer.pipeline import cut as command
     from packer.pipeline.runners import open_runner
     from packer.pipeline.settings import load_settings
 
-    chosen = {"audio": audio, "language": language, "voice": voice, "device": device, "precision": precision}
+    chosen: dict[str, Any] = {
+        "audio": audio,
+        "language": language,
+        "voice": voice,
+        "device": device,
+        "precision": precision,
+    }
     work = {"workers": workers, "cache": cache, "part": part, "runner": runner, "ray_address": ray_address}
-    settings = load_settings(config, **chosen, **work, cached_only=cached_only, recogniser=recogniser)
-    lengths = packer.cut.Lengths(min_seconds, max_seconds)
+    chosen |= {"min_seconds": min_seconds, "max_seconds": max_seconds, "speakers": speakers}
+    settings = load_settings(
+        config,
+        link_voices=link_voices,
+        **chosen,
+        **work,
+        cached_only=cached_only,
+        recogniser=recogniser,
+        replace=replace,
+    )
     recordings = input_of(source, settings, annotations, column, path_fields)
     with closing(open_runner(settings, source)) as opened:
         if settings.part:
-            count = packer.cut.listen_to_part(recordings, settings, opened)
+            count = command.listen_to_part(recordings, settings, opened)
             print(f"The cache has this part's {count:,} recordings. Run it without --part to cut them.")
             return
-        cuts = packer.cut.cut(recordings, out, lengths, settings, opened)
-    _print_summary(cuts, out)
+        cuts = command.cut(recordings, out, settings, opened)
+    print_accounts(cuts.accounts, out / "left-out.jsonl")
+    advice = " --language LANGUAGE" if any(account.language is None for account in cuts.accounts) else ""
+    print(printable(f"Next: packer build {shlex.quote(str(cuts.manifest))}{advice}"))
     if cuts.rejections:
         raise DataError(
             f"{len(cuts.rejections)} of {len(cuts.rejections) + len(cuts.accounts)} recordings could not be "
-            f"cut; {out / 'rejected.jsonl'} lists them.\n{cuts.first_rejections()}"
+            f"cut; {out / 'rejected.jsonl'} lists them.\n{command.first_rejections(cuts)}"
         )
 
 
-def _print_summary(cuts: "Cuts", out: Path) -> None:
-    import shlex
-
-    accounts = cuts.accounts
-    rows = [(a.track, a.words_from, a.clips, a.duration_s, a.kept_s) for a in accounts[:_LISTED_RECORDINGS]]
-    clips, kept_s = sum(a.clips for a in accounts), sum(a.kept_s for a in accounts)
+def print_accounts(accounts: Sequence["Account"], left_out: Path) -> None:
+    rows: list[tuple[object, ...]] = [
+        (a.track, a.words_from, a.speakers_from, a.voices, a.clips, a.duration_s, a.kept_s)
+        for a in accounts[:_LISTED_RECORDINGS]
+    ]
     if len(accounts) > 1:
-        rows.append((f"all {len(accounts):,}", "", clips, sum(a.duration_s for a in accounts), kept_s))
-    print_table("Cut", ("recording", "words", "clips", "seconds", "kept"), rows)
+        totals = (sum(getattr(a, name) for a in accounts) for name in ("clips", "duration_s", "kept_s"))
+        rows.append((f"all {len(accounts):,}", "", "", "", *totals))
+    print_table("Cut", ("recording", "words", "speakers", "voices", "clips", "seconds", "kept"), rows)
 
     lengths_s: dict[str, list[float]] = {}
     for line in (line for account in accounts for line in account.left_out):
         lengths_s.setdefault(line.reason, []).append(line.end - line.start)
     if lengths_s:
-        totals = [(reason, len(own), sum(own)) for reason, own in sorted(lengths_s.items())]
-        print_table(f"Left out (see {out / 'left-out.jsonl'})", ("reason", "stretches", "seconds"), totals)
-    advice = " --language LANGUAGE" if any(account.language is None for account in accounts) else ""
-    print(printable(f"Next: packer build {shlex.quote(str(cuts.manifest))}{advice}"))
+        reasons = [(reason, len(own), sum(own)) for reason, own in sorted(lengths_s.items())]
+        print_table(f"Left out (see {left_out})", ("reason", "stretches", "seconds"), reasons)
+    alone = (a for a in accounts if a.speakers_from == "found" and a.voices == 1)
+    if any(line.reason in ("overlap", "doubtful_speaker") for a in alone for line in a.left_out):
+        print("Where only one person speaks, --voice NAME or --speakers 1 keeps the doubtful stretches too.")

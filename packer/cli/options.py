@@ -72,6 +72,15 @@ def release_path(given: Path | None, config: Path | None = None) -> Path:
     return given or load_settings(config).out
 
 
+_cutting = in_panel("Cutting")
+MinSecondsOption = Annotated[float | None, _cutting("Length of the shortest clip. Default: 3.", "S")]
+MaxSecondsOption = Annotated[float | None, _cutting("Length of the longest clip. Default: 30.", "S")]
+SpeakersOption = Annotated[int | None, _cutting("How many speak in each recording, if you know.", "N")]
+LinkVoicesOption = Annotated[
+    bool | None, _cutting("Give a person one voice in all recordings.", None, "--link-voices")
+]
+
+
 def input_of(
     paths: Sequence[Path],
     settings: "Settings",

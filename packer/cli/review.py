@@ -17,6 +17,7 @@ from packer.cli.options import (
     originals_of,
     release_path,
 )
+from packer.cli.quality import print_quality
 from packer.cli.tables import print_table, printable
 from packer.core.errors import UsageError
 from packer.core.output import counted
@@ -161,6 +162,7 @@ def _print_summary(release: "Release") -> None:
                 (name.capitalize(), *SPLITS, "Length"),
                 ((row.value, *row.clips.values(), _clock(row.hours * 3600)) for row in rows),
             )
+    print_quality(release)
     if flags := flag_counts(index):
         print_table("Flagged", ("Flag", "Clips"), flags.items())
     if release.rejections and not release.subset:

@@ -1,5 +1,6 @@
 """The records that every layer speaks in. Times are seconds from the start of the recording."""
 
+from collections.abc import Iterable
 from typing import Annotated, Literal, Protocol, get_args
 
 import numpy as np
@@ -11,6 +12,8 @@ SPLITS: tuple[Split, ...] = get_args(Split)
 
 CodecFamily = Literal["moss", "mimi"]
 Delivery = Literal["free", "contained"]
+WordsSource = Literal["given", "transcript", "recognised"]
+TurnDoubt = Literal["overlap", "doubtful_speaker"]
 Scores = dict[str, float]  # raw scores by canonical name
 Codes = NDArray[np.int16]  # [frames, codebooks]
 Samples = NDArray[np.float32]  # [samples, channels], or [samples] where a signature says mono
@@ -64,6 +67,19 @@ class SourceClip(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=
     end: Annotated[float, Meta(gt=0)] | None = None
 
 
+class Turn(Struct, frozen=True, omit_defaults=True, gc=False):
+    """A stretch with one speaker, or with the reason why it has none."""
+
+    start: float
+    end: float
+    speaker: str | None
+    doubt: TurnDoubt | None = None
+
+
+def count_speakers(turns: Iterable[Turn]) -> int:
+    return len({turn.speaker for turn in turns} - {None})
+
+
 class Notes(Struct, frozen=True, omit_defaults=True):
     """What the input says about the content of a clip. None means "not given"."""
 
@@ -77,6 +93,8 @@ class Notes(Struct, frozen=True, omit_defaults=True):
     embedding: tuple[float, ...] | None = None
     delivery: Delivery | None = None
     made_from: tuple[SourceClip, ...] | None = None
+    turns: tuple[Turn, ...] | None = None  # they may overlap
+    words_source: WordsSource | None = None  # of `words`, where `cut` recognised or timed them
 
     @property
     def is_timeline(self) -> bool:

@@ -28,6 +28,7 @@ _SPELLINGS = {
     "voice": ("voice", "speaker", "speaker_id", "speaker_name"),
     "duration": ("duration", "duration_s"),
     "transcript": ("transcript", "text", "transcription", "sentence", "text_normalized", "normalized_text"),
+    "words_source": ("words_source",),
     "words": ("words", "word_segments"),
     **{name: (name,) for name in ("id", "scenario", "subset", "split", "start", "end", "offset", "caption")},
     **{name: (name,) for name in ("script", "sentences", "events", "scores", "embedding", "delivery")},

@@ -91,7 +91,7 @@ def _check_names(files: list[str], without_text: set[str]) -> None:
         stem = os.path.splitext(name)[0]
         if kind in _TRANSCRIPTS and (stem in without_text or os.path.splitext(stem)[0] in without_text):
             advice = (
-                "Subtitles are read when a recording is cut, as `packer cut` does"
+                "Subtitles are read when a recording is cut: pass --cut"
                 if kind in _SUBTITLES
                 else "Put it in a manifest's `transcript` column, or, in a folder without a manifest, "
                 "beside its recording as NAME.txt"

@@ -11,7 +11,7 @@ from msgspec.structs import asdict, replace
 
 from packer.core.errors import ClipError
 from packer.core.limits import MAX_ID_CHARS
-from packer.core.records import Delivery, Notes, SourceClip
+from packer.core.records import Delivery, Notes, SourceClip, WordsSource
 from packer.corpus import laion, timed, values
 from packer.corpus.headers import Renames, our_name, renamed, sort_headers, uses_of
 from packer.corpus.pathfields import path_fields
@@ -24,6 +24,7 @@ Value = TypeVar("Value")
 
 _STRUCTURED = ("words", "sentences", "events", "scores", "embedding", "made_from")
 _LABELS = ("id", "language", "scenario", "subset", "split", "voice")
+_WORDS_SOURCES: dict[str, WordsSource] = {"transcript": "transcript", "recognised": "recognised"}
 _DELIVERIES: dict[str, Delivery] = {"free": "free", "contained": "contained"}
 _SPAN_DIGITS = 6  # of a second: finer than a sample, and it makes offset + duration equal the next offset
 
@@ -214,6 +215,8 @@ def _fill_notes(row: Row, cells: dict[str, Any], score_columns: dict[str, object
         embedding=given("embedding", _embedding),
         made_from=given("made_from", _source_clips),
         delivery=_DELIVERIES.get(str(cells.get("delivery")).strip().casefold()),
+        turns=given("words", timed.turns),
+        words_source=_WORDS_SOURCES.get(str(cells.get("words_source"))),
     )
     if row.notes != _NO_NOTES:
         notes = replace(row.notes, **{name: v for name, v in asdict(notes).items() if v is not None})

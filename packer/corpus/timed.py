@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from packer.core.errors import ClipError
-from packer.core.records import Event, Sentence, Word
+from packer.core.records import Event, Sentence, Turn, Word
 from packer.corpus import values
 
 Item = Mapping[str, Any]
@@ -15,17 +15,37 @@ Item = Mapping[str, Any]
 
 def words(value: object) -> tuple[Word, ...]:
     """Ours, NeMo's, transformers' (pipeline chunks or sub-word tokens), WhisperX's and LAION's."""
-    if isinstance(value, Mapping):
-        lists = ("words", "word_segments", "word", "chunks", "segments", "timestamp")
-        inner = next((value[name] for name in lists if name in value), None)
-        if inner is not None:
-            return words(inner)
-    items = values.objects(value, "words")
+    items = _listed(value)
     if items and "words" in items[0]:
         items = [word for segment in items for word in values.objects(segment.get("words") or [], "words")]
     if items and "token" in items[0]:
         return _joined_tokens(items)
     return tuple(word for item in _with_numerals_timed(items) if (word := _word(item)).text)
+
+
+def turns(value: object) -> tuple[Turn, ...] | None:
+    """From the `speaker` of each timed word, or else of its segment, as WhisperX writes them."""
+    items = _listed(value)
+    if items and "words" in items[0]:
+        inner = ((segment, values.objects(segment.get("words") or [], "words")) for segment in items)
+        items = [{"speaker": segment.get("speaker"), **word} for segment, own in inner for word in own]
+    named = (
+        Turn(*span(item, "word"), values.label(item["speaker"], "a word's speaker"))
+        for item in items
+        if item.get("speaker") is not None
+        and _first(item, "start", "start_s", "timestamp") is not None
+        and not _lacks_end(item)
+    )
+    return tuple(turn for turn in named if turn.speaker) or None
+
+
+def _listed(value: object) -> list[Item]:
+    if isinstance(value, Mapping):
+        lists = ("words", "word_segments", "word", "chunks", "segments", "timestamp")
+        inner = next((value[name] for name in lists if name in value), None)
+        if inner is not None:
+            return _listed(inner)
+    return values.objects(value, "words")
 
 
 def sentences(value: object) -> tuple[Sentence, ...]:

@@ -1,6 +1,6 @@
 """One recording divided: its words found, its clips chosen, its notes shared out, and the rest listed."""
 
-from bisect import bisect_left
+from bisect import bisect_left, bisect_right
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Literal, NamedTuple, TypeVar
@@ -10,12 +10,14 @@ from msgspec.structs import replace
 
 from packer.audio.recordings import WHOLE
 from packer.core.errors import CheckFailed, ClipError
-from packer.core.records import Event, Notes, Recognition, Sentence, Word
+from packer.core.records import Event, Notes, Recognition, Sentence, Turn, TurnDoubt, Word, count_speakers
 from packer.core.text import joined_text
 from packer.core.timebase import to_samples, to_seconds
 from packer.corpus import Clip
-from packer.cut.plan import Lengths, plan
+from packer.cut.passages import Passages, find_passages
+from packer.cut.plan import Lengths, atom_spans, plan
 from packer.cut.subtitles import find_subtitles, read_subtitles
+from packer.cut.turns import given_turns, without_overlap
 from packer.instruction import fit_to_duration
 from packer.instruction.checks import (
     OTHER_LANGUAGE,
@@ -29,11 +31,13 @@ from packer.models.asr.language import spoken_language
 from packer.models.asr.markup import as_tag, tag_of
 from packer.models.asr.transcript import agreement
 from packer.models.sound import Span, gaps_between, parts_within
+from packer.models.speakers.voiceprints import Vectors, Voiceprints
 
-Reason = Literal["no_words", "unrecognised_speech", "transcript_mismatch", "does_not_fit"]
+Reason = Literal["no_words", "unrecognised_speech", "transcript_mismatch", "does_not_fit"] | TurnDoubt
 Timed = TypeVar("Timed", Word, Event, Sentence)
 
 _DIGITS = 6  # of a second: finer than a sample
+_EMBEDDING_DIGITS = 4
 _SLACK_S = 1e-9
 
 
@@ -52,10 +56,24 @@ class Excerpt(NamedTuple):
 
     span: Span
     samples: range  # at the recording's own rate
+    speaker: str | None = None  # None where the recording's stated voice holds
+    embedding: Vectors | None = None
+
+
+class Heard(NamedTuple):
+    """The results of the stages that ran on a recording."""
+
+    activity: Activity | None = None
+    recognition: Recognition | None = None  # if it came without timed words
+    voiceprints: Voiceprints | None = None  # if it came without a voice
+    channel_turns: list[Turn] | None = None
 
 
 class Division(NamedTuple):
+    duration_s: float
+    rate: int
     words_from: str
+    speakers_from: str
     language: str | None  # the stated one, or else the one detected
     notes: Notes  # of the whole recording, with words
     excerpts: list[Excerpt]
@@ -67,11 +85,12 @@ def divide(
     notes: Notes,
     duration_s: float,
     rate: int,
-    activity: Activity | None,
-    recognition: Recognition | None,
+    results: Heard,
     lengths: Lengths,
+    speakers: int | None = None,
 ) -> Division:
-    """Notes without words need a recognition and an activity. Raises ClipError if no clip can be made."""
+    """Raises ClipError if no clip can be made. `speakers` is how many there are, if that is known."""
+    activity, recognition, voiceprints, _ = results
     if duration_s < lengths.min_s:
         raise ClipError(f"it lasts {duration_s:.2f} s, which is less than --min-seconds {lengths.min_s:g}")
     language = clip.language or (recognition and spoken_language(recognition)) or None
@@ -88,30 +107,57 @@ def divide(
     # What a wrong passage lacks is no place to cut: that passage is refused as a whole.
     missing = [span for span in speech.missing if not parts_within(speech.unsaid, span)]
     avoid = [part for span in missing for part in parts_within(free, span)]
-    refused: dict[Span, Reason] = dict.fromkeys(avoid, "unrecognised_speech")
+    speakers_from, passages = _passages(clip, notes, duration_s, results, speakers)
+    rooms, doubtful = [room for room, _ in passages.spoken], list(passages.doubtful)
+    refused: dict[Span, Reason] = {s: "unrecognised_speech" for s in avoid if not parts_within(doubtful, s)}
+    refused.update(passages.doubtful)
     excerpts = []
-    for span in plan(notes, duration_s, avoid, lengths):
+    for span in plan(notes, duration_s, avoid, lengths, rooms):
         if text is not None and (
             parts_within(speech.unsaid, span)
             or agreement(within(words, span), within(heard, span), language).mismatch
         ):
             refused[span] = "transcript_mismatch"
         else:
-            excerpts.append(excerpt_of(span, rate))
+            _, speaker = passages.spoken[bisect_right(rooms, sum(span) / 2, key=_start) - 1]
+            embedding = voiceprints.embedding(span) if voiceprints else None
+            excerpts.append(excerpt_of(span, rate)._replace(speaker=speaker, embedding=embedding))
     if not excerpts:
         for doubt in speech.doubts:
             raise CheckFailed(doubt.check, doubt.reason)
-        raise ClipError(
-            f"no stretch of its {len(words)} words makes a clip of {lengths.min_s:g} to {lengths.max_s:g} s"
-            if words
-            else "it holds no words"
+        if not words:
+            raise CheckFailed("no_words", "it holds no words")
+        clip_s = f"a clip of {lengths.min_s:g} to {lengths.max_s:g} s"
+        one_voice = " with one voice. If one person speaks, state the voice" * (
+            len(rooms) > 1 or bool(doubtful)
         )
+        raise CheckFailed("does_not_fit", f"no stretch of its {len(words)} words makes {clip_s}{one_voice}")
     kept = [excerpt.span for excerpt in excerpts]
     left_out = list(remainders(clip.id, notes, kept, refused, duration_s, rate))
     if not has_events:  # words with events would be an author's timeline, which `build` does not check
         tagged = sorted([*words, *(Word(as_tag(e.text), e.start, e.end) for e in events)], key=_start)
         notes = replace(notes, words=tuple(tagged), events=None)
-    return Division(words_from, language, notes, excerpts, left_out)
+    if recognition:
+        notes = replace(notes, words_source=speech.source)
+    return Division(duration_s, rate, words_from, speakers_from, language, notes, excerpts, left_out)
+
+
+def _passages(
+    clip: Clip, notes: Notes, duration_s: float, results: Heard, speakers: int | None
+) -> tuple[str, Passages]:
+    """With where the speakers come from: given turns, else a stated voice, else the channels or the model."""
+    source, turns = given_turns(clip, notes)
+    if turns and (not clip.voice or count_speakers(turns) > 1):
+        turns = without_overlap(turns)
+    elif results.voiceprints is None or speakers == 1:
+        return "stated", Passages([(Span(0.0, duration_s), None if clip.voice else "1")], {})
+    else:
+        from packer.models.speakers.diarisation import find_turns  # loads scipy
+
+        source, turns = "found", find_turns(results.voiceprints, speakers)
+        if results.channel_turns and count_speakers(turns) <= 2:  # else some share a channel
+            source, turns = "channels", without_overlap(results.channel_turns)
+    return source, find_passages(atom_spans(notes), turns, duration_s)
 
 
 def _start(item: Word | Event | Span) -> float:
@@ -188,7 +234,13 @@ def notes_of(excerpt: Excerpt, whole: Notes, rate: int) -> Notes:
         sentences=tuple(map(shifted, sentences)) or None,
         script=whole.script if has_it_all else None,
         scores=whole.scores if has_it_all else None,
+        embedding=whole.embedding or _rounded(excerpt.embedding),
+        turns=None,
     )
+
+
+def _rounded(embedding: Vectors | None) -> tuple[float, ...] | None:
+    return None if embedding is None else tuple(embedding.astype(float).round(_EMBEDDING_DIGITS).tolist())
 
 
 def remainders(

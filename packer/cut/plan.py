@@ -17,7 +17,7 @@ from packer.core.errors import UsageError
 from packer.core.records import Event, Notes, Word
 from packer.core.timebase import PAUSE_S
 from packer.instruction import ends_sentence
-from packer.models.sound import Span
+from packer.models.sound import Span, parts_within
 
 _MARGIN_S = 0.25  # silence kept at each end of a clip
 _MAX_MARGIN_S = 1.0  # where the clip would otherwise be too short
@@ -54,18 +54,35 @@ class _Atom(NamedTuple):
     last_word: Word | None
 
 
-def plan(notes: Notes, duration_s: float, avoid: Sequence[Span], lengths: Lengths) -> list[Span]:
-    """The clips, in order. None touches a span in `avoid`; those are in order, and hold no word or event."""
-    atoms = list(_atoms([*(notes.words or ()), *(notes.events or ())]))
-    if atoms and not avoid and lengths.min_s <= duration_s <= lengths.max_s:
-        return [Span(0.0, duration_s)]
+def atom_spans(notes: Notes) -> list[Span]:
+    """The words and events, with those that overlap as one."""
+    return [Span(atom.start, atom.end) for atom in _atoms(notes)]
+
+
+def plan(
+    notes: Notes,
+    duration_s: float,
+    avoid: Sequence[Span],
+    lengths: Lengths,
+    passages: list[Span] | None = None,
+) -> list[Span]:
+    """The clips, in order. Each lies within one of the passages, and touches no span in `avoid`.
+
+    Both lists are in order, and the spans in `avoid` hold no word or event.
+    """
+    atoms, whole = list(_atoms(notes)), Span(0.0, duration_s)
+    passages = [whole] if passages is None else passages
+    if atoms and not avoid and passages == [whole] and lengths.min_s <= duration_s <= lengths.max_s:
+        return [whole]
     sentence_ends = sorted(sentence.end for sentence in notes.sentences or ())
     edges = [0.0, *(edge for span in avoid for edge in span), duration_s]
-    rooms = list(map(Span, edges[::2], edges[1::2]))
+    free = list(map(Span, edges[::2], edges[1::2]))
+    rooms = [room for passage in passages for room in parts_within(free, passage)]
     by_room: dict[Span, list[_Atom]] = {}
     for atom in atoms:
-        room = rooms[bisect_right(rooms, atom.start, key=lambda room: room.start) - 1]
-        by_room.setdefault(room, []).append(atom)
+        number = bisect_right(rooms, atom.start, key=lambda room: room.start) - 1
+        if number >= 0 and atom.end <= rooms[number].end:
+            by_room.setdefault(rooms[number], []).append(atom)
     shortest_s, longest_s = lengths.min_s + _ROUNDING_S, lengths.max_s - _ROUNDING_S
     return [
         clip
@@ -74,8 +91,9 @@ def plan(notes: Notes, duration_s: float, avoid: Sequence[Span], lengths: Length
     ]
 
 
-def _atoms(items: Sequence[Word | Event]) -> Iterator[_Atom]:
+def _atoms(notes: Notes) -> Iterator[_Atom]:
     atom = None
+    items: list[Word | Event] = [*(notes.words or ()), *(notes.events or ())]
     for item in sorted(items, key=lambda item: (item.start, item.end)):
         word = item if isinstance(item, Word) else None
         # A word of no length goes with the word that it touches.

@@ -1,11 +1,11 @@
 """A clip's timed words and bursts from whatever its input gives, and any reason why they would be false."""
 
 from collections.abc import Sequence
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 from msgspec.structs import asdict
 
-from packer.core.records import Doubt, Event, Notes, Recognition, Word
+from packer.core.records import Doubt, Event, Notes, Recognition, Word, WordsSource
 from packer.core.text import joined_text
 from packer.instruction.pauses import account
 from packer.instruction.timeline import fit_to_duration
@@ -15,8 +15,6 @@ from packer.models.asr.chunks import HeardWord
 from packer.models.asr.language import looks_foreign, other_language, unclear_words
 from packer.models.asr.transcript import TimedText, agreement, by_character, time_transcript
 from packer.models.sound import Span
-
-WordsSource = Literal["given", "transcript", "recognised"]
 
 CHECKS_VERSION = 1  # raise it when `needs_listening` would choose other clips
 

@@ -6,7 +6,7 @@ thresholds are heuristics, set so that plain read speech falls in the middle of 
 
 import math
 from bisect import bisect_left, bisect_right
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -20,6 +20,9 @@ from packer.models.pitch import BASE_HZ, FRAME_RATE, Track
 MIN_VOICED_FRAMES = 10  # fewer give no pitch
 
 _SILENT_DB = -75
+_NOISY_DB, _VERY_NOISY_DB = 15, 5
+_CLIPPED_PERCENT = 0.3
+_NARROW_HZ = 4500
 _ACTIVE_DB = 25  # frames further than this under the loudest do not count towards loudness
 _MIN_SPEAKING_S = 0.5  # in less, rates and shares tell of the word and not of its delivery
 _POWER = 10 ** (np.arange(256, dtype=np.uint8).view(np.int8) / 10)  # by the byte of a level
@@ -157,6 +160,17 @@ def caption(track: Track, words: Sequence[Word], duration_s: float, language_nam
     if "loudness" in axes:  # of the recording: gain cannot be told from vocal effort
         sentences.append(f"The recording level is {_rung(_LOUDNESS, axes['loudness'])}.")
     return " ".join(sentences)
+
+
+def faults(quality: Mapping[str, float]) -> str:
+    """What follows a caption if the recording is noisy, clipped or narrow: a space and a sentence."""
+    snr_db = quality.get("snr_db", math.inf)
+    found = ["very noisy" if snr_db < _VERY_NOISY_DB else "noisy"] * (snr_db < _NOISY_DB)
+    found += ["distorted by clipping"] * (quality.get("clipped_percent", 0) >= _CLIPPED_PERCENT)
+    found += ["narrow-band, as over a telephone"] * (quality.get("bandwidth_hz", math.inf) < _NARROW_HZ)
+    if not found:
+        return ""
+    return f" The sound is {' and '.join(filter(None, [', '.join(found[:-1]), found[-1]]))}."
 
 
 def cues(track: Track, words: Sequence[Word], sentences: Sequence[Sentence]) -> list[str]:

@@ -1,19 +1,12 @@
 """How likely it is that someone speaks, every 32 ms, from the Silero voice activity model."""
 
-import os
-from functools import cache
-from importlib.metadata import distribution
-from typing import TYPE_CHECKING
-
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
 from packer.core.records import Waveform
 from packer.core.timebase import SPEECH_RATE, frame_count
-
-if TYPE_CHECKING:
-    from onnxruntime import InferenceSession
+from packer.models.onnx import packaged_session
 
 LIBRARIES = ("silero-vad", "onnxruntime")  # the distributions that decide the probabilities
 
@@ -44,19 +37,8 @@ def speech_probabilities(speech: Waveform) -> NDArray[np.float32]:
         length = min(samples - start, _BLOCK_SAMPLES)
         block = np.pad(block, (0 if start else _CONTEXT_SAMPLES, -length % FRAME_SAMPLES))
         frames = sliding_window_view(block, _CONTEXT_SAMPLES + FRAME_SAMPLES)[::FRAME_SAMPLES].copy()
-        found, hidden, cell = _session().run(None, {"input": frames, "h": hidden, "c": cell})
+        found, hidden, cell = packaged_session("silero-vad", _WEIGHTS).run(
+            None, {"input": frames, "h": hidden, "c": cell}
+        )
         probabilities[start // FRAME_SAMPLES :][: len(frames)] = found.ravel()
     return probabilities
-
-
-@cache
-def _session() -> "InferenceSession":
-    # Unless told so before it loads, ONNX Runtime stores a device id and reports usage to its maker.
-    os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
-    import onnxruntime
-
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = options.inter_op_num_threads = 1
-    # Only the package's file is used: importing it would load torch.
-    weights = str(distribution("silero-vad").locate_file(_WEIGHTS))
-    return onnxruntime.InferenceSession(weights, options, providers=["CPUExecutionProvider"])

@@ -5,10 +5,10 @@ import time
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import closing
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pyarrow.compute as pc
@@ -32,6 +32,7 @@ from packer.pipeline.assembly import assemble
 from packer.pipeline.checks import by_own_checks, keepable, too_many
 from packer.pipeline.compose import Composer
 from packer.pipeline.leaks import check_train_is_filled, keep_apart, settle_copies
+from packer.pipeline.lengths import note_long_recordings
 from packer.pipeline.plan import Plan, make_plan
 from packer.pipeline.reading import read_input
 from packer.pipeline.runners import open_runner
@@ -53,6 +54,9 @@ from packer.release.losses import check_clips_survive
 from packer.release.reader import read_document, read_manifest
 from packer.release.shards import WrittenShards, link_or_copy
 
+if TYPE_CHECKING:
+    from packer.pipeline.cutting import Account, Spans
+
 _LISTED_LEFT_OUT = 20
 
 
@@ -64,6 +68,7 @@ class BuildResult:
     manifest: fmt.Manifest | None = None  # None after a dry run or a part, which write no release
     run: fmt.Run | None = None
     advice: tuple[str, ...] = ()
+    cut: Sequence["Account"] = ()  # with `cut=True`, what became of each recording
 
 
 class ClipsRejected(DataError):
@@ -114,6 +119,7 @@ class _Build:
         self.settings, self.runner = settings, runner
         self.started = time.monotonic()
         self.tallies: dict[str, Tally] = defaultdict(Tally)  # of all attempts
+        self.spans: Spans | None = None
         self.spec = carrying.codec_of(settings)
         self.stages = [Fingerprinting()] if carrying.has_only_releases(settings) else stages_of(settings)
         wording = Wording(settings.ranks, settings.cues)
@@ -123,7 +129,8 @@ class _Build:
 
     def attempt(self, cache: Cache) -> BuildResult:
         settings = self.settings
-        everything, selection = self._plan(read_input(settings, cache, self.runner.map))
+        corpus = read_input(settings, cache, self.runner.map)
+        everything, selection = self._plan(self._cut(corpus, cache) if settings.cut else corpus)
         everything = keep_apart(everything, cache.folder)
         sizes = np.bincount(everything.splits, minlength=len(SPLITS))
         planned = {split: int(sizes[SPLITS.index(split)]) for split in settings.splits}
@@ -132,7 +139,7 @@ class _Build:
 
         self._check_loses_nothing(everything)
         plan = everything.take(built := _rows_in(everything, settings.splits))
-        plan = plan.take(share_of(plan.corpus, settings.part))
+        plan = plan.take(share_of(plan.corpus, None if self.spans else settings.part))
         work = Work(plan.corpus, self.stages, settings, cache, self.runner, tallies=self.tallies)
         earlier = _earlier_lock(settings.out)
         work.choose_stack(earlier.stack if earlier else None)
@@ -170,17 +177,27 @@ class _Build:
             manifest = self._write_documents(staged, written, kept, [*rejections, *theirs], lock)
             write_document(staged / fmt.RUN, run := self._describe_run(len(rows), lock.stack, written))
         return BuildResult(
-            settings.out, planned, rejections, manifest, run, tuple(self._advice(plan, rows, texts))
+            settings.out,
+            planned,
+            rejections,
+            manifest,
+            run,
+            tuple(self._advice(plan, rows, texts)),
+            self.spans.accounts if self.spans else (),
         )
 
     def _plan(self, corpus: Corpus) -> tuple[Plan, Selection | None]:
         settings = self.settings
         plan = make_plan(corpus, self.stages, settings)
+        if self.spans:
+            plan = replace(plan, left_out=[*plan.left_out, *self.spans.left_out])
         selection = Selection(settings.where, corpus, plan, self.stages) if settings.where else None
         selected = selection.before_work(plan) if selection else plan
         self._stop_at_faults_in_metadata(selected)
         if "train" in settings.splits:
             check_train_is_filled(plan)
+        if not settings.cut:
+            note_long_recordings(selected.corpus)
         return selected, selection
 
     def _check_loses_nothing(self, plan: Plan) -> None:
@@ -193,11 +210,27 @@ class _Build:
             audio, listed = to_hex(plan.corpus["sha256"]), (rejection.id for rejection in plan.left_out)
             check_clips_survive(settings.out, settings.out / fmt.INDEX, audio, listed, bool(settings.limit))
 
+    def _cut(self, recordings: Corpus, cache: Cache) -> Corpus:
+        """A dry run loads no model, so it plans the recordings as they are."""
+        from packer.pipeline.cutting import cut_into_spans  # slow to import
+
+        settings = self.settings
+        if recordings.is_carried.any():
+            raise UsageError(
+                "--cut cannot divide the clips of a release. Build the recordings with --cut into a release "
+                "of their own, and then give both releases as the input."
+            )
+        if settings.dry_run or recordings.duplicate_ids or (recordings.rejections and not settings.skip_bad):
+            return recordings
+        self.spans = cut_into_spans(recordings, settings, cache, self.runner)
+        return self.spans.corpus
+
     def _stop_at_faults_in_metadata(self, plan: Plan) -> None:
         duplicates = plan.corpus.duplicate_ids
         if duplicates or (plan.faults and not self.settings.skip_bad):
             skipping = "" if duplicates else ", or pass --skip-bad to leave them out"
-            advice = f"No audio was decoded yet. Fix these{skipping}."
+            state = "Finished work is kept" if self.spans else "No audio was decoded yet"
+            advice = f"{state}. Fix these{skipping}."
             raise ClipsRejected([*duplicates, *plan.faults], plan.origins, advice)
 
     def _stop_at_faults_in_audio(self, plan: Plan, texts: Texts) -> None:
@@ -209,7 +242,8 @@ class _Build:
             raise ClipsRejected(faults, dict(origins), advice)
 
     def _stop_at_many_left_out(self, plan: Plan, rejections: list[Rejection]) -> None:
-        left_out = by_own_checks(rejections)
+        cut_out = set(self.spans.left_out if self.spans else ())  # a conversation always has some
+        left_out = by_own_checks(rejection for rejection in rejections if rejection not in cut_out)
         if not self.settings.skip_bad and (advice := too_many(left_out, len(plan.corpus))):
             raise ClipsRejected(left_out, {}, advice, "left out", _LISTED_LEFT_OUT)
 
@@ -217,6 +251,10 @@ class _Build:
         settings, wording = self.settings, self.composer.wording
         is_fresh = ~everything.corpus.is_carried
         used = [s for s in self.stages if s.name == "codes" or (s.wanted(everything.corpus) & is_fresh).any()]
+        used += self.spans.work.stages if self.spans else ()
+        cut = fmt.LockedCut(
+            settings.min_seconds, settings.max_seconds, settings.speakers, settings.link_voices
+        )
         in_feeders = {name for stage in self.stages if not stage.on_device for name in stage.libraries}
         return fmt.Lock(
             packer=VERSION,
@@ -241,6 +279,8 @@ class _Build:
                 language=settings.language,
                 voice=settings.voice,
                 where=settings.where,
+                cut=cut if settings.cut else None,
+                dnsmos=settings.dnsmos,
                 keep=self.composer.keep,
                 column=sorted(settings.column),
                 path_fields=settings.path_fields,
@@ -287,6 +327,8 @@ class _Build:
         return write_documents(staged, [*settings.splits, *kept], shards, indexes, rejections, lock, about)
 
     def _describe_run(self, clips: int, stack: fmt.Stack, written: list[WrittenShards]) -> fmt.Run:
+        if self.spans:
+            self.tallies["words"].add(self.spans.work.tallies["words"])
         wall_s, encoded = time.monotonic() - self.started, self.tallies["codes"]
         ran_models = any(self.tallies[stage.name].clips for stage in self.stages if stage.on_device)
         kept = sum(result.kept for result in written)
@@ -309,7 +351,7 @@ class _Build:
         if len(long := rows[texts.samples[rows] > LONG_CLIP_S * self.spec.sample_rate]):
             yield (
                 f"Clips over {LONG_CLIP_S} s are too long to train on, and there are {len(long):,}, such as "
-                f"{plan.corpus['id'][long[0]].as_py()!r}. `packer cut` divides them at pauses."
+                f"{plan.corpus['id'][long[0]].as_py()!r}. --cut or `packer cut` divides them."
             )
         if set("[]*?") & set(str(self.settings.out.resolve())):
             yield "`datasets` reads [ ] * and ? in a folder's path as a pattern: rename it before loading it."

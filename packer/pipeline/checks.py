@@ -12,6 +12,7 @@ CAUSES = {
     "or remove them to use the recognised words",
     "text_mismatch": "The transcripts probably belong to other recordings, or hold text that is not spoken",
     "language": "The language is probably wrong or missing. Give the right one, or leave a wrong one out",
+    "second_voice": "They are probably conversations. Pass --cut for clips of one voice each",
     "unclear_speech": "The recordings are probably too noisy for the recogniser. Give transcripts",
 }
 

@@ -11,7 +11,7 @@ from packer.core import deflate
 from packer.core.errors import CheckFailed, ClipError
 from packer.core.languages import language_name
 from packer.core.limits import LONG_CLIP_S
-from packer.core.records import Notes, Sentence, Word
+from packer.core.records import Doubt, Notes, Sentence, Word, WordsSource, count_speakers
 from packer.core.text import comparable_words, joined_text, sentence_ends, word_error_rate
 from packer.core.timebase import to_seconds
 from packer.corpus import Clip
@@ -28,7 +28,7 @@ from packer.pipeline.checks import flags_of
 from packer.pipeline.stages import Stage
 from packer.pipeline.stages.ears import with_ears
 from packer.pipeline.stages.words import recognition_in
-from packer.release.format import CaptionSource, CuedSentence, SidecarSummary, WordsSource
+from packer.release.format import CaptionSource, CuedSentence, SidecarSummary
 from packer.release.members import sidecar_opening
 
 
@@ -83,10 +83,12 @@ def compose(
         )
     speech = speech_of(notes, heard, activity, duration_s, language)
     notes, speech, ears = with_ears(notes, speech, results, duration_s, language)
-    flags = flags_of(speech.doubts, composer.keep)
+    flags = flags_of([*_second_voice(notes), *speech.doubts], composer.keep)
     words, events = tuple(speech.words), tuple(speech.events)
     sentences, lines = _lines(clip.id, notes, speech, duration_s, language, track, wording)
     caption, caption_source = _caption(language, notes, words, duration_s, track, wording)
+    if caption_source == "measured" and words:  # the measures are of speech
+        caption += measured.faults(results["quality"])
     script = instruction.render_script(lines)
     text = instruction.render_instruction(caption, script)
 
@@ -126,7 +128,7 @@ def compose(
         script=script,
         transcript=transcript,
         caption_source=caption_source,
-        words_source=speech.source,
+        words_source=(notes.words and notes.words_source) or speech.source,
         flags=flags,
         words=len(words),
         events=len(events),
@@ -145,6 +147,11 @@ def _differ(given: str, transcript: str) -> bool:
     """What the given text has in brackets may be spoken or not."""
     readings = given, without_brackets(given)
     return "".join(comparable_words(transcript)) not in ("".join(comparable_words(one)) for one in readings)
+
+
+def _second_voice(notes: Notes) -> list[Doubt]:
+    count = 0 if notes.is_timeline else count_speakers(notes.turns or ())
+    return [Doubt("second_voice", f"its words are of {count} speakers; --cut divides them")] * (count > 1)
 
 
 def _lines(

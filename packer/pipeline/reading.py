@@ -38,5 +38,5 @@ def read_input(settings: Settings, cache: Cache, mapper: Mapper) -> Corpus:
     note("\n".join(account_of(corpus).lines(in_full=settings.dry_run)))
     named = (settings.annotations, settings.exclude, settings.holdout, settings.ranks, CONFIG_FILE)
     ignored = [*settings.ignore, *(str(path.absolute()) for path in named if path)]
-    check_nothing_overlooked(corpus, source, ignored)
+    check_nothing_overlooked(corpus, source, ignored, reads_subtitles=settings.cut)
     return corpus

@@ -46,10 +46,17 @@ class Settings(Struct, frozen=True, kw_only=True):
     max_wer: Share | None = None
     where: str | None = None
 
+    cut: bool = False
+    min_seconds: float = 3.0
+    max_seconds: float = 30.0
+    speakers: Annotated[int, Meta(ge=1, le=100)] | None = None
+    link_voices: bool = False
+
     cues: Literal["default", "plain"] = "default"
     ranks: Path | None = None
     measure: bool = True
     ears: str | None = None  # the pinned name, or a folder
+    dnsmos: bool = False
 
     split: Literal["all", "train", "validation", "test"] = "all"
     seed: Annotated[int, Meta(ge=0, le=2**63 - 1)] = DEFAULT_SEED

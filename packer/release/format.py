@@ -14,7 +14,7 @@ from msgspec import Meta, Struct, inspect
 from packer.core.hardware import Precision
 from packer.core.limits import LONG_CLIP_S
 from packer.core.package import ASSETS
-from packer.core.records import CodecSpec, Event, Rejection, Sentence, SourceClip, Split, Word
+from packer.core.records import CodecSpec, Event, Rejection, Sentence, SourceClip, Split, Word, WordsSource
 from packer.core.splits import SplitBy, SplitRule
 from packer.models.fingerprint import FINGERPRINT
 from packer.models.pinned import PinnedModel
@@ -51,6 +51,12 @@ MEANINGS = {
     "text_mismatch": "Its transcript is not what is said",
     "language": "It is not spoken in the language given, or its language cannot be told",
     "unclear_speech": "The recogniser is too unsure of its words",
+    "second_voice": "Its words are labelled with several speakers",
+    "overlap": "Cut out of a recording: several people speak at once",
+    "doubtful_speaker": "Cut out of a recording: it is not clear who speaks",
+    "transcript_mismatch": "Cut out of a recording: its text is not what is said",
+    "does_not_fit": "Cut out of a recording: too short or too long for a clip",
+    "no_words": "A recording to cut, in which no words were found",
     "input": "Its audio or its record is broken",
     "copy": "Its audio is also in another split",
     "exclude": "Excluded on review",
@@ -60,7 +66,6 @@ MEANINGS = {
 
 ShardKind = Literal["data", "sidecars"]
 CaptionSource = Literal["given", "scores", "measured", "plain"]
-WordsSource = Literal["given", "transcript", "recognised"]
 SplitSource = Literal["seeded", "given", "holdout", "joined"]
 
 SHARD_PATTERN = r"^(data|sidecars)/(train|validation|test)/(train|validation|test)-[0-9]{5,}\.tar$"
@@ -222,6 +227,15 @@ class Stack(Struct, frozen=True):
     libraries: dict[str, str]
 
 
+class LockedCut(Struct, frozen=True):
+    """How `--cut` divided the input. A clip's id is then its recording's, a hyphen, and a number."""
+
+    min_seconds: float
+    max_seconds: float
+    speakers: int | None
+    link_voices: bool
+
+
 class LockedSettings(Struct, frozen=True, kw_only=True):
     seed: int
     ratios: tuple[float, float, float]
@@ -235,6 +249,8 @@ class LockedSettings(Struct, frozen=True, kw_only=True):
     language: str | None
     voice: str | None
     where: str | None = None
+    cut: LockedCut | None = None
+    dnsmos: bool = False
     keep: tuple[str, ...] = ()
     recogniser: str = "parakeet"  # as chosen; for a folder, the SHA-256 of each of its files
     column: list[str] = []

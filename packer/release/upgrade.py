@@ -7,7 +7,7 @@ import msgspec
 import pyarrow as pa
 
 from packer.core.errors import ClipError, DataError
-from packer.core.records import Rejection
+from packer.core.records import Rejection, WordsSource
 from packer.release import format as fmt
 from packer.release.index import index_schema, row_schema
 from packer.release.members import read_summary
@@ -22,7 +22,7 @@ class Upgrade:
         self._folder = folder
         self._measurements: pa.Table | None = None
         # The lock names the recogniser if any clip came without timed words, but does not say which clips.
-        self.words_source: fmt.WordsSource | None = None if "parakeet" in lock.models else "given"
+        self.words_source: WordsSource | None = None if "parakeet" in lock.models else "given"
 
     @staticmethod
     def rejection(stored: Rejection) -> Rejection:

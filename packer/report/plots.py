@@ -61,16 +61,17 @@ def histogram(values: NDArray[np.float64], unit: str, counted: str, step: float)
     top = float(np.percentile(values, 100 - _TAIL_PERCENT, method="higher"))
     top = top if values.max() > 1.5 * top else float(values.max())
     bins = int(np.clip(2 * np.sqrt(len(values)), 12, 48))
-    steps = max(1, int(np.ceil(top / step / bins)))
-    counts = np.bincount(np.rint(np.minimum(values, top) / step).astype(np.int64) // steps)
+    bottom = min(float(np.floor(values.min())), 0)
+    steps = max(1, int(np.ceil((top - bottom) / step / bins)))
+    counts = np.bincount(np.rint((np.minimum(values, top) - bottom) / step).astype(np.int64) // steps)
     width = steps * step
 
     def draw(axes: Axes) -> None:
-        axes.bar((np.arange(len(counts)) + 0.5) * width, counts, 0.86 * width, color=ACCENT)
+        axes.bar(bottom + (np.arange(len(counts)) + 0.5) * width, counts, 0.86 * width, color=ACCENT)
         axes.set(
             xlabel=unit + " (the last bar holds all beyond it)" * bool(top < values.max()), ylabel=counted
         )
-        axes.set_xlim(left=0)
+        axes.set_xlim(left=bottom)
         axes.yaxis.set_major_locator(MaxNLocator(4, integer=True))
         axes.yaxis.set_major_formatter("{x:,.0f}")
 

@@ -49,16 +49,22 @@ class _Sound(Struct):
     pitch_hz: list[int]  # likewise; 0 where unvoiced
 
 
-def choose_rows(ids: Sequence[str], flagged: Sequence[bool], size: int, seed: int) -> list[int]:
-    """Flagged clips get half the places first. The order is by a hash, so a new clip changes little."""
+def choose_rows(
+    ids: Sequence[str], flagged: Sequence[bool], size: int, seed: int, worst: Sequence[int] = ()
+) -> list[int]:
+    """Flagged clips get up to half the places, and those of the worst quality up to half.
+
+    The order is by a hash, so a new clip changes little.
+    """
     order = sorted(range(len(ids)), key=lambda row: clip_key(f"{seed}:{ids[row]}"))
     favoured = [row for row in order if flagged[row]][: (size + 1) // 2]
-    return sorted(list(dict.fromkeys([*favoured, *order]))[:size])
+    return sorted(list(dict.fromkeys([*favoured, *worst[: size // 2], *order]))[:size])
 
 
-def write_sample(release: Release, folder: Path, listening: Listening) -> Sample:
+def write_sample(release: Release, folder: Path, listening: Listening, worst: Sequence[str] = ()) -> Sample:
     index = release.index(["id", "flags"]).to_pydict()
-    chosen = choose_rows(index["id"], list(map(bool, index["flags"])), listening.sample, listening.seed)
+    flagged, worst_rows = list(map(bool, index["flags"])), list(map(release.position, worst))
+    chosen = choose_rows(index["id"], flagged, listening.sample, listening.seed, worst_rows)
     rows = sorted({*chosen, *map(release.position, listening.ids)})
     if not rows:
         return Sample([], ["No clip was sampled for listening; see --sample."])

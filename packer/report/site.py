@@ -19,6 +19,7 @@ from packer.core.timebase import PAUSE_S
 from packer.release import Release
 from packer.release.format import CARD, MEANINGS
 from packer.release.index import check_counts, coverage_by, flag_counts
+from packer.release.quality import Distribution, distributions, worst_clips
 from packer.report import plots
 from packer.report.clips import CHUNK_CLIPS, Survey, write_clips
 from packer.report.pages import write_data, write_page
@@ -55,7 +56,8 @@ def write_report(release: Release, out: Path, listening: Listening, audit: bool 
     if audit is None:
         audit = sum(shard.size for shard in release.manifest.shards) <= AUDITED_BYTES
     with output_folder(out, "report") as folder:
-        sample = write_sample(release, folder, listening)  # first, so that wrong options fail early
+        quality = distributions(release)
+        sample = write_sample(release, folder, listening, worst_clips(quality))  # wrong options fail early
         findings = verify(release.path) if audit else None
         survey = write_clips(release, folder)
         index = release.index([*_LISTED, "samples"])
@@ -78,6 +80,7 @@ def write_report(release: Release, out: Path, listening: Listening, audit: bool 
             checks=_explained(check_counts(release.rejections)),
             unreadable=survey.unreadable,
             plots=_plots_of(index, survey),
+            quality=[(found, _quality_plot(found)) for found in quality],
             cues=_commonest(survey.cues),
             bursts=_commonest(survey.bursts),
             **shared,
@@ -156,6 +159,10 @@ def _plots_of(index: pa.Table, survey: Survey) -> list[Plot]:
         if len(values)
     ]
     return [*found, _codebook_use(survey)] if survey.code_counts.any(axis=1).all() else found
+
+
+def _quality_plot(found: Distribution) -> Markup:
+    return plots.histogram(found.values, found.measure.unit, "clips", found.measure.step)
 
 
 def _codebook_use(survey: Survey) -> Plot:

@@ -21,9 +21,8 @@ from packer.curate.mining.command import Options, mine
 from packer.curate.mining.rules import Rule
 from packer.curate.mining.splitting import Splitting
 from packer.curate.ranking import rank
-from packer.cut.command import cut
-from packer.cut.plan import Lengths
 from packer.pipeline.build import run_build
+from packer.pipeline.cut import cut
 from packer.pipeline.settings import load_settings
 from packer.report.sample import Listening, write_sample
 from packer.scores.ranks import load_ranks
@@ -208,8 +207,8 @@ def test_verify_notices_a_moved_span_in_any_format(home, releases, form):
 
 def test_cut(home, tmp_path):
     def was_cut(form):
-        settings = load_settings(cache=home / "cache")
-        assert not cut(input_of(home, form), tmp_path / "out", Lengths(0.1), settings, NoModels()).rejections
+        settings = load_settings(cache=home / "cache", min_seconds=0.1)
+        assert not cut(input_of(home, form), tmp_path / "out", settings, NoModels()).rejections
         with open_columns(Input(tmp_path / "out/clips.jsonl")) as columns:
             table = values_of(columns)
         return table, fingerprint(tmp_path / "out/audio")

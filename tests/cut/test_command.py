@@ -8,16 +8,16 @@ import pytest
 import soundfile
 
 import packer
-import packer.cut
 from packer import audio
 from packer.audio import Audio
 from packer.core.errors import DataError
 from packer.core.text import word_error_rate
 from packer.core.timebase import SPEECH_RATE, frame_count
 from packer.corpus import Input
-from packer.cut import Lengths
+from packer.cut.plan import Lengths
 from packer.models import vad
 from packer.models.asr import Recogniser, listener
+from packer.pipeline import cut as command
 from packer.pipeline.settings import Settings
 from tests.models.asr.signals import bursts, spoken
 from tests.pipeline.runners import InProcess, NoModels
@@ -35,9 +35,11 @@ WORDS = [word for line, start in zip(LINES, STARTS, strict=True) for word in spo
 
 
 def cut(source, out, lengths=Lengths(), runner=None, **settings):  # noqa: B008
-    chosen = Settings(cache=out.parent / "cache", **settings)
+    chosen = Settings(
+        cache=out.parent / "cache", min_seconds=lengths.min_s, max_seconds=lengths.max_s, **settings
+    )
     with closing(InProcess()) as own:
-        return packer.cut.cut(source, out, lengths, chosen, runner or own)
+        return command.cut(source, out, chosen, runner or own)
 
 
 def lines_of(path):
@@ -113,7 +115,7 @@ def test_subtitles_give_the_spelling_and_what_they_miss_or_get_wrong_is_left_out
     take.with_suffix(".srt").write_text(
         "".join(f"{n}\n00:00:0{n},000 --> 00:00:0{n},900\n{cue}\n\n" for n, cue in enumerate(cues, 1))
     )
-    cuts = cut(Input(take), take.parent / "out")
+    cuts = cut(Input(take, voice="anna"), take.parent / "out")
     assert [row["transcript"] for row in lines_of(cuts.manifest)] == cues[:2]
     lost = [(round(line.end), line.reason) for line in cuts.accounts[0].left_out if line.reason != "no_words"]
     assert lost == [(11, "unrecognised_speech"), (34, "transcript_mismatch")]
@@ -122,7 +124,7 @@ def test_subtitles_give_the_spelling_and_what_they_miss_or_get_wrong_is_left_out
 def test_a_transcript_of_another_recording_is_refused(take, hearing_the_lines):
     take.with_suffix(".txt").write_text("Der Lappen liegt auf dem Eisschrank.")
     with pytest.raises(DataError, match="it has 6 words, 36 were heard"):
-        cut(Input(take), take.parent / "out")
+        cut(Input(take, voice="anna"), take.parent / "out")
     assert not (take.parent / "out").exists()
 
 
@@ -136,7 +138,7 @@ def test_bad_recordings_are_all_listed_and_the_good_one_is_cut(take, tmp_path):
         {"id": "zulu", "audio": "take.wav", "language": "zu"},
         {"id": "overrun", "audio": "take.wav", "words": spoken("late", 40)},
     )
-    done = run_packer("cut", manifest, "--out", tmp_path / "out", status=1, cwd=tmp_path)
+    done = run_packer("cut", manifest, "--voice", "anna", "--out", tmp_path / "out", status=1, cwd=tmp_path)
     assert "4 of 5 recordings could not be cut" in done.stderr
     assert "--language" in done.stdout
     reasons = {line["id"]: line["reason"] for line in lines_of(tmp_path / "out/rejected.jsonl")}
@@ -146,7 +148,10 @@ def test_bad_recordings_are_all_listed_and_the_good_one_is_cut(take, tmp_path):
 
 
 def test_cutting_again_replaces_only_its_own_files(take, tmp_path):
-    source, out = Input(write_manifest(tmp_path, {"audio": "take.wav", "words": WORDS})), tmp_path / "out"
+    source, out = (
+        Input(write_manifest(tmp_path, {"audio": "take.wav", "words": WORDS}), voice="anna"),
+        tmp_path / "out",
+    )
     cut(source, out, Lengths(3, 6))
     (out / "notes.txt").write_text("mine")
     rows = lines_of(cut(source, out, Lengths(10, 40)).manifest)
@@ -165,7 +170,7 @@ def test_a_bare_recording_is_cut_and_then_built_without_recognising_again(parake
         tmp_path / "take.flac", Audio(np.concatenate([x for part in parts for x in (part, gap)]), RATE)
     )
 
-    cuts = cut(Input(tmp_path / "take.flac"), tmp_path / "out", Lengths(2, 7), runner)
+    cuts = cut(Input(tmp_path / "take.flac", voice="anna"), tmp_path / "out", Lengths(2, 7), runner)
     rows = lines_of(cuts.manifest)
     said = " ".join(word["text"] for row in examples for word in row["words"])
     assert word_error_rate(said, " ".join(row["transcript"] for row in rows)) <= 0.1
@@ -185,6 +190,6 @@ def test_a_bare_recording_is_cut_and_then_built_without_recognising_again(parake
 def test_what_a_part_or_an_earlier_run_recognised_is_not_recognised_again(take, hearing_the_lines):
     settings = Settings(cache=take.parent / "cache", part=(0, 1))
     with closing(InProcess()) as runner:
-        assert packer.cut.listen_to_part(Input(take), settings, runner) == 1
-    cuts = cut(Input(take), take.parent / "out", Lengths(3, 6), NoModels, cached_only=True)
+        assert command.listen_to_part(Input(take, voice="anna"), settings, runner) == 1
+    cuts = cut(Input(take, voice="anna"), take.parent / "out", Lengths(3, 6), NoModels, cached_only=True)
     assert [row["transcript"] for row in lines_of(cuts.manifest)] == LINES

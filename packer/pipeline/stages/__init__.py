@@ -6,6 +6,7 @@ from packer.pipeline.stages.codes import Encoding
 from packer.pipeline.stages.ears import RatingClips, RatingSentences
 from packer.pipeline.stages.fingerprint import Fingerprinting
 from packer.pipeline.stages.pitch import PitchTracking
+from packer.pipeline.stages.quality import MeasuringQuality, ScoringDnsmos
 from packer.pipeline.stages.stage import Stage
 from packer.pipeline.stages.words import CheckingWords, ForcingWords, Recognising
 
@@ -23,6 +24,8 @@ STAGES: tuple[type[Stage], ...] = (
     Fingerprinting,
     RatingClips,
     RatingSentences,
+    MeasuringQuality,
+    ScoringDnsmos,
 )
 
 

@@ -34,7 +34,7 @@ def scripted(*passes):
 
 
 def test_importing_does_not_load_torch():
-    code = "import sys, packer.models.asr, packer.cut; sys.exit('torch' in sys.modules)"
+    code = "import sys, packer.models.asr, packer.pipeline.cut; sys.exit('torch' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0
 
 
