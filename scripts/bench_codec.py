@@ -157,7 +157,7 @@ def flops_per_s(config: MossConfig) -> float:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("measure", choices=["encode", "decode", "accuracy", "resources"])
-    parser.add_argument("codec", help="moss-v2, mimi or a checkpoint folder")
+    parser.add_argument("codec", help="a pinned name such as moss-v2, or a checkpoint folder")
     parser.add_argument("--device", choices=["auto", "cpu", "cuda"], default="auto")
     parser.add_argument("--precision", choices=["auto", "bf16", "fp32"], default="auto")
     parser.add_argument("--clips", type=float, nargs="+", metavar="SECONDS", help="lengths of noise clips")

@@ -63,7 +63,8 @@ def export(
     with_instruction = with_instruction or (chosen == "moss-jsonl" and not preset)
     request = Request(chosen, Path(out), split, preset, style, with_instruction, sources, sample_rate, ranks)
     check_options(request)
-    codec, notes = release.manifest.codec, []
+    codec = release.manifest.codec
+    notes: list[str] = []
     if trainer:
         check_trainer(release, trainer)
         notes += TRAINERS[trainer].notes

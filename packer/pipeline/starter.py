@@ -29,7 +29,7 @@ input = "clips.csv"
 # language = "en"
 # voice = "narrator"
 
-# "moss-v2", "mimi", or the folder of a checkpoint.
+# "moss-v2", "moss-v1", "moss-nano", "mimi", or the folder of a checkpoint.
 # codec = "moss-v2"
 
 # Clips of one scenario (a text, a scene, a session) stay in one split.
