@@ -87,7 +87,7 @@ def read_rttm(path: Path, recording: str) -> list[Turn]:
                 else (cells[1], cells[3], cells[4], " ".join(cells[7 : max(len(cells) - 2, 8)]))
             )
             turn = Turn(float(start), float(start) + float(duration), speaker)
-            if not (speaker and 0 <= turn.start <= turn.end < math.inf):
+            if speaker in ("", "<NA>") or not 0 <= turn.start <= turn.end < math.inf:
                 raise ValueError
         except (IndexError, ValueError) as error:
             raise ClipError(f"line {number} of {path.name} is not like `{_RTTM_LINE}`") from error

@@ -34,8 +34,12 @@ from packer.pipeline.plan import refusals
 from packer.pipeline.runners.runner import Runner
 from packer.pipeline.settings import Settings
 from packer.pipeline.stages import Stage
-from packer.pipeline.stages.activity import FindingVoices
-from packer.pipeline.stages.speakers import ComparingChannels, EmbeddingVoices, MeasuringLength
+from packer.pipeline.stages.speakers import (
+    ComparingChannels,
+    EmbeddingVoices,
+    FindingAnyVoices,
+    MeasuringLength,
+)
 from packer.pipeline.stages.words import ForcingWords, Recognising, recognition_in
 from packer.pipeline.work import Stored, Work, results_of, share_of
 
@@ -75,7 +79,7 @@ class Cuts:
 
 def cutting_stages(settings: Settings) -> list[Stage]:
     Lengths(settings.min_seconds, settings.max_seconds)  # refuses wrong ones before any work
-    kinds = (FindingVoices, Recognising, ForcingWords, EmbeddingVoices, ComparingChannels)
+    kinds = (FindingAnyVoices, Recognising, ForcingWords, EmbeddingVoices, ComparingChannels)
     return [stage for kind in kinds if (stage := kind.of(settings)) is not None]
 
 

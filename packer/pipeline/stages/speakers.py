@@ -13,10 +13,18 @@ from packer.core.timebase import SPEECH_RATE
 from packer.corpus import Corpus
 from packer.models.pinned import pinned_models
 from packer.models.speakers.voiceprints import MODEL, VOICEPRINTS_VERSION, Voiceprints, speaking_steps
+from packer.pipeline.stages.activity import FindingVoices
 from packer.pipeline.stages.stage import Advance, Stage, StageInput
 
 if TYPE_CHECKING:
     from packer.models.speakers.encoder import SpeakerEncoder
+
+
+class FindingAnyVoices(FindingVoices, frozen=True):
+    """Also in an author's timeline, if it does not say who speaks."""
+
+    def wanted(self, corpus: Corpus) -> Mask:
+        return super().wanted(corpus) | to_numpy(corpus["voice"].is_null())
 
 
 class _OfUnknownVoices(Stage, frozen=True):
