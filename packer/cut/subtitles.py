@@ -49,7 +49,7 @@ def read_subtitles(path: Path) -> str:
             for cue in (cue for packet in container.demux() for cue in packet.decode()):
                 if isinstance(cue, AssSubtitle):
                     text = _SOUND.sub("", html.unescape(cue.dialogue.decode()))
-                    cues.append([line.strip() for line in text.splitlines() if line.strip()])
+                    cues.append([" ".join(line.split()) for line in text.splitlines() if line.strip()])
     except (av.FFmpegError, UnicodeDecodeError) as error:
         raise ClipError(f"{path.name} cannot be read as subtitles; check it, and save it as UTF-8") from error
     parts: list[str] = []
