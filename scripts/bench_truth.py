@@ -145,7 +145,7 @@ def print_speed(folder: Path, stated: str | None) -> None:
         return result
 
     listener = Listener(placement)
-    recogniser = listener._recogniser
+    recogniser = listener._parakeet
     recogniser._transcribe = partial(timed, "Recognition", recogniser._transcribe)
     clips = [(samples, stated or row["language"]) for row, samples in recordings(folder)]
     for part, label in ((clips[:1], "mt"), (clips, None)):  # the wrong label loads the detector
