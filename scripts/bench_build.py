@@ -21,7 +21,7 @@ import sys
 import tarfile
 import time
 from contextlib import suppress
-from functools import cache
+from functools import partial
 from pathlib import Path
 
 import av
@@ -39,7 +39,6 @@ RATE, FRAME_SAMPLES = 24_000, 576
 RECORD_BYTES = 780_000
 
 
-@cache
 def speech_frames() -> list[bytes]:
     """The examples as MP3 frames at 128 kbit/s, each of which decodes without those before it."""
     examples = sorted((ROOT / "examples/audio").glob("*.mp3"))
@@ -52,9 +51,9 @@ def speech_frames() -> list[bytes]:
     return [bytes(packet) for packet in encoder.encode(frame)]
 
 
-def speech_mp3(seconds: float, seed: int) -> bytes:
+def speech_mp3(frames: list[bytes], seconds: float, seed: int) -> bytes:
     """Frames in a random order, so that no two clips are copies of each other."""
-    return b"".join(random.Random(seed).choices(speech_frames(), k=math.ceil(seconds * RATE / FRAME_SAMPLES)))
+    return b"".join(random.Random(seed).choices(frames, k=math.ceil(seconds * RATE / FRAME_SAMPLES)))
 
 
 def laion_record(number: int, sha256: str) -> dict:
@@ -99,14 +98,15 @@ def short_record(number: int, caption: str = "A made-up voice.") -> dict:
         "caption": caption,
         "words": [{"text": f"word{number}.", "start": 0.02, "end": 0.28}],
         "sentences": [{"start": 0.02, "end": 0.28, "cue": "calm"}],
+        "events": [],  # with these the made-up words are printed as given, and not checked against the sound
     }
 
 
-def write_tar(task: tuple[str, Path, range, float, str | None]) -> None:
+def write_tar(frames: list[bytes], task: tuple[str, Path, range, float, str | None]) -> None:
     kind, path, numbers, seconds, first_caption = task
     with tarfile.open(path, "w") as archive:
         for number in numbers:
-            take = speech_mp3(seconds, number)
+            take = speech_mp3(frames, seconds, number)
             sha256 = hashlib.sha256(take).hexdigest()
             record = (
                 laion_record(number, sha256) if kind == "laion" else short_record(number) | {"sha256": sha256}
@@ -154,7 +154,7 @@ def time_plan(folder: Path, clips: int) -> None:
             for number in range(count):
                 recording, span = divmod(number, 1000)
                 if not span:
-                    (folder / f"in/{recording}.mp3").write_bytes(speech_mp3(0.3, recording))
+                    (folder / f"in/{recording}.mp3").write_bytes(speech_mp3(speech_frames(), 0.3, recording))
                 place = {
                     "id": f"clip-{number:08}",
                     "audio": f"{recording}.mp3",
@@ -190,7 +190,7 @@ def main() -> None:
     if kind == "plan":
         time_plan(folder, clips)
         return
-    seconds = 29 if kind == "laion" else 0.3
+    frames, seconds = speech_frames(), 29 if kind == "laion" else 0.3
     tasks = [
         (
             kind,
@@ -202,7 +202,7 @@ def main() -> None:
         for start in range(0, clips, TAR_CLIPS[kind])
     ]
     with process_map() as mapper:
-        list(mapper(write_tar, tasks))
+        list(mapper(partial(write_tar, frames), tasks))
 
     out = folder / "release"
     build = (
@@ -222,7 +222,7 @@ def main() -> None:
     print(f"  the encoder was busy for {run['encode_wall_s']:.1f} s")
     timed("rebuild, no change", clips, *build)
     if kind == "scale":
-        write_tar((*tasks[0][:-1], "Another caption."))
+        write_tar(frames, (*tasks[0][:-1], "Another caption."))
         timed("rebuild, one caption", clips, *build)
         print(f"  shard files written: {json.loads((out / 'run.json').read_text())['shards_written']}")
     timed("verify", clips, "-m", "packer", "verify", out)

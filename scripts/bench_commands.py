@@ -1,13 +1,18 @@
 """Times every command and Python entry point on made-up inputs of four shapes, with the tiny checkpoint.
 
-python scripts/bench_commands.py SCRATCH [SHAPE...]
+python scripts/bench_commands.py SCRATCH [SHAPE...] [--beside CHECKOUT]
+
+With --beside, each command is timed from that other checkout of packer first.
 """
 
+import argparse
 import json
+import os
 import shutil
 import subprocess
 import sys
 import time
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -75,30 +80,48 @@ def make_input(folder: Path, clips: int, seconds: int, record_bytes: int) -> Non
                 "intensity": "moderate",
                 "delivery": ("free", "contained")[n % 2],
                 "wer": 0,
+                "events": [],  # so that the made-up words are printed as given
             }
             row |= {"scores": {name: round(rng.uniform(0, 4), 3) for name in KNOWN_SCORES}}
             print(json.dumps(row | {"raw": rng.normal(size=record_bytes // 20).tolist()}), file=rows)
 
 
-def seconds_of(folder: Path, *arguments: str) -> str:
-    started = time.perf_counter()
-    done = subprocess.run([sys.executable, *arguments], cwd=folder, capture_output=True, text=True)
+def seconds_of(checkout: Path, folder: Path, arguments: tuple[str, ...]) -> str:
+    started, environment = time.perf_counter(), os.environ | {"PYTHONPATH": str(checkout.resolve())}
+    done = subprocess.run(
+        [sys.executable, *arguments], cwd=folder, env=environment, capture_output=True, text=True
+    )
     if done.returncode:
         print(done.stderr, file=sys.stderr)
     return "failed" if done.returncode else f"{time.perf_counter() - started:.2f}"
 
 
-def main(scratch: str, *shapes: str) -> None:
-    folders = {shape: Path(scratch, shape) for shape in shapes or SHAPES}
-    for shape, folder in folders.items():
-        shutil.rmtree(folder, ignore_errors=True)
-        folder.mkdir(parents=True)
-        make_input(folder, *SHAPES[shape])
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("scratch", type=Path)
+    parser.add_argument("shapes", nargs="*", default=list(SHAPES))
+    parser.add_argument("--beside", type=Path, action="append", default=[], metavar="CHECKOUT")
+    options = parser.parse_args()
+    checkouts = [*options.beside, ROOT]
+    folders = {
+        shape: [options.scratch / f"{shape}-{n}" for n in range(len(checkouts))] for shape in options.shapes
+    }
+    for shape, (first, *others) in folders.items():
+        for folder in (first, *others):
+            shutil.rmtree(folder, ignore_errors=True)
+        first.mkdir(parents=True)
+        make_input(first, *SHAPES[shape])
+        for folder in others:
+            shutil.copytree(first, folder, copy_function=os.link)
     runs = {line.replace(f" --codec {CODEC}", ""): ("-m", "packer", *line.split()) for line in COMMANDS}
     print(f"| Seconds | {' | '.join(folders)} |")
     for name, arguments in (runs | {name: ("-c", code) for name, code in PROGRAMS.items()}).items():
-        print(f"| `{name}` | {' | '.join(seconds_of(f, *arguments) for f in folders.values())} |", flush=True)
+        cells = (
+            " / ".join(map(partial(seconds_of, arguments=arguments), checkouts, own))
+            for own in folders.values()
+        )
+        print(f"| `{name}` | {' | '.join(cells)} |", flush=True)
 
 
 if __name__ == "__main__":
-    main(*sys.argv[1:])
+    main()
