@@ -102,6 +102,8 @@ def sentence_ends(words: Sequence[Word], language: str | None) -> list[bool]:
 
 def spoken_part(text: str) -> str:
     """A text without its stage directions."""
+    if "[" not in text and "<" not in text:  # far quicker than the search
+        return text
     spoken, directions = _STAGE_DIRECTION.subn(" ", text)
     return " ".join(spoken.split()) if directions else text
 

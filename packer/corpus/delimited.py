@@ -135,7 +135,9 @@ def named_cells(
                 f"{place} {number}: {len(cells)} cells under {width} headings. "
                 f"{advice} {dialect.delimiter!r}."
             )
-        filled = {name: cell for name, cell in zip(names, cells, strict=False) if cell and not cell.isspace()}
+        filled = dict(zip(names, cells, strict=False))
+        if not all(map(str.strip, cells)):
+            filled = {name: cell for name, cell in filled.items() if cell.strip()}
         # Files that were joined repeat the header, perhaps after a byte order mark.
         is_header = first in filled.get(first, "") and tuple(c.strip(" \ufeff") for c in cells) == header
         if filled and not is_header:

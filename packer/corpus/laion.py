@@ -19,6 +19,7 @@ SCORE_HOLDERS = ("procedural", "humaneness_ears_medium", "scores_raw")  # member
 
 _DATASET_PARTS = ("procedural", "moss", "generation_metadata")
 _SIGNS = (*_DATASET_PARTS, "voice_caption", "burst_captions", "humaneness_ears_medium", "dur")
+MEMBERS = (*_SIGNS, "scores_raw", "burst_event_proposals")  # a record without these is none of this file's
 _SIGNS_IN_A_PART = (
     *("sha256", "audio_sha256", "words", "sentences", "humaneness_ears_medium"),
     *("voice_caption", "burst_captions", "challenge_id", "source_subset"),

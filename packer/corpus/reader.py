@@ -25,8 +25,9 @@ from packer.corpus.locating import FILE, Cells, Faults, find_audio
 from packer.corpus.naming import keep_apart, told_apart
 from packer.corpus.pieces import label_pieces
 from packer.corpus.rows import Input, Screen
-from packer.corpus.scan import Scan, given_bit, scan
+from packer.corpus.scan import Scan, scan
 from packer.corpus.splitlists import apply_split_lists
+from packer.corpus.storing import given_bit
 from packer.corpus.survey import Survey, scan_inputs
 from packer.corpus.table import Clip, Corpus, audio_keys_of, join_column, merged
 from packer.release.folder import is_release

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable, Iterator
+from functools import lru_cache
 from pathlib import Path, PureWindowsPath
 from typing import Any, TypeVar
 
@@ -22,6 +23,8 @@ from packer.scores.names import SCORE_KEYS, is_exact_score_name, score_key, scor
 
 Value = TypeVar("Value")
 
+SPAN = ("start", "end", "offset")
+
 _STRUCTURED = ("words", "sentences", "events", "scores", "embedding", "made_from")
 _LABELS = ("id", "language", "scenario", "subset", "split", "voice")
 _WORDS_SOURCES: dict[str, WordsSource] = {"transcript": "transcript", "recognised": "recognised"}
@@ -41,7 +44,7 @@ def parse_record(text: bytes, origin: str, home: Home, opened: list[Path], membe
     try:
         _fill(row, members_of(text), home, opened, member)
         if len(row.id or "") > MAX_ID_CHARS:
-            row.id = None
+            row.id, row.path_id = None, row.name and id_of_path(row.name, home)
             raise ClipError(f"the id is over the limit of {MAX_ID_CHARS} characters")
     except (ClipError, msgspec.ValidationError) as error:
         row.fault = str(error)
@@ -51,14 +54,15 @@ def parse_record(text: bytes, origin: str, home: Home, opened: list[Path], membe
 
 
 def path_id(path: str) -> str | None:
-    return values.text(os.path.splitext(path.replace("\\", "/"))[0], "id")
+    path = path.replace("\\", "/")
+    stem, _, suffix = path.rpartition(".")
+    is_usual = stem[-1:].isalnum() and suffix.isalnum()  # `splitext` takes longer than all else in a row
+    return values.text(stem if is_usual else os.path.splitext(path)[0], "id")
 
 
-def unread(row: Row, renames: Renames) -> None:
-    """Empties the labels that `--column NAME=` says not to read, wherever they came from."""
-    for ours, theirs in renames:
-        if not theirs and ours in _LABELS:
-            setattr(row, ours, None)
+def unread_labels(renames: Renames) -> list[str]:
+    """The labels that `--column NAME=` says not to read, wherever they come from."""
+    return [ours for ours, theirs in renames if not theirs and ours in _LABELS]
 
 
 def _fill(row: Row, members: Members, home: Home, opened: list[Path], member: str | None) -> None:
@@ -74,10 +78,10 @@ def _fill(row: Row, members: Members, home: Home, opened: list[Path], member: st
     cells = {column: _decode(members[h]) for column, h in headers.columns.items() if h not in consumed}
     try:
         _fill_identity(row, cells, home)
-        row.split = (
-            row.split or home.split or split_of_folders((member or row.path_id or "").rpartition("/")[0])
-        )
-        unread(row, home.renames)
+        folders = member.rpartition("/")[0] if member else folders_in_id(row.name or "", home)
+        row.split = row.split or home.split or (split_of_folders(folders) if member or row.name else None)
+        for name in unread_labels(home.renames):
+            setattr(row, name, None)
         if row.name:
             paths.append(headers.columns["audio"])
         for column in _STRUCTURED:
@@ -151,28 +155,32 @@ def _fill_identity(row: Row, cells: dict[str, Any], home: Home) -> None:
         cells["sha256"] = cells.get("sha256") or audio.get("sha256")
         audio = audio.get("path")
     if values.text(audio, "audio"):
-        row.container, row.name, row.path_id = home.folder, str(audio), _id_of_path(str(audio), home)
-    for column, parse in _FIELDS.items():
+        row.container, row.name = home.folder, str(audio)
+        row.path_id = None if row.id else id_of_path(row.name, home)
+    for column, (field, parse) in FIELDS.items():
         if (cell := cells.get(column)) is not None and (value := parse(cell)) is not None:
-            setattr(row, "duration_s" if column == "duration" else column, value)
-    if "start" in cells or "end" in cells or "offset" in cells:
-        row.start, row.end = _span(cells, row.duration_s)
+            setattr(row, field, value)
+    if not cells.keys().isdisjoint(SPAN):
+        start, end, offset = (values.seconds(cells.get(name), name) for name in SPAN)
+        row.start, row.end = span_of(start, end, offset, row.duration_s)
 
 
-_FIELDS: dict[str, Callable[[Any], object]] = {
-    "sha256": values.sha256,
-    "scenario": lambda cell: values.label(cell, "scenario"),
-    "subset": lambda cell: values.label(cell, "subset"),
-    "voice": lambda cell: values.label(cell, "voice"),
-    "split": values.split,
-    "language": values.language,
-    "duration": lambda cell: values.seconds(cell, "duration"),
+# For each of these columns, the field of `Row` that it fills, and how.
+FIELDS: dict[str, tuple[str, Callable[[Any], object]]] = {
+    "sha256": ("sha256", values.sha256),
+    "scenario": ("scenario", lambda cell: values.label(cell, "scenario")),
+    "subset": ("subset", lambda cell: values.label(cell, "subset")),
+    "voice": ("voice", lambda cell: values.label(cell, "voice")),
+    "split": ("split", values.split),
+    "language": ("language", values.language),
+    "duration": ("duration_s", lambda cell: values.seconds(cell, "duration")),
 }
 
 
-def _span(cells: dict[str, Any], duration_s: float | None) -> tuple[float | None, float | None]:
+def span_of(
+    start: float | None, end: float | None, offset: float | None, duration_s: float | None
+) -> tuple[float | None, float | None]:
     """A duration alone is only checked. Beside a start or an offset, it gives the end."""
-    start, end, offset = (values.seconds(cells.get(name), name) for name in ("start", "end", "offset"))
     if start is not None and offset is not None and abs(start - offset) > 10**-_SPAN_DIGITS:
         raise ClipError(f"start is {start:g} s but offset is {offset:g} s; give only one of them")
     start = offset if start is None else start
@@ -186,15 +194,29 @@ def _span(cells: dict[str, Any], duration_s: float | None) -> tuple[float | None
     return round(start or 0.0, _SPAN_DIGITS), None if end is None else round(end, _SPAN_DIGITS)
 
 
-def _id_of_path(typed: str, home: Home) -> str | None:
-    posix = typed.strip().replace("\\", "/")
-    full = os.path.normpath(os.path.join(home.folder, posix))
-    if posix[1:3] != ":/" and full.startswith(inside := home.root.rstrip("/") + "/"):
-        return path_id(full.removeprefix(inside))
-    if posix.startswith("/") or posix[1:3] == ":/":  # the folders above say where the user keeps things
-        path = PureWindowsPath(posix)
-        return path_id(f"{path.parent.name}/{path.name}".lstrip("/"))
-    return path_id(os.path.normpath(posix))
+def id_of_path(typed: str, home: Home) -> str | None:
+    folder, slash, name = typed.strip().replace("\\", "/").rpartition("/")
+    return path_id(_folders_from_root(folder + slash, home.folder, home.root) + name)
+
+
+def folders_in_id(typed: str, home: Home) -> str:
+    folder, slash, _ = typed.strip().replace("\\", "/").rpartition("/")
+    return _folders_from_root(folder + slash, home.folder, home.root)
+
+
+@lru_cache(4096)
+def _folders_from_root(typed: str, start: str, root: str) -> str:
+    """Empty, or ending in a slash."""
+    full = os.path.normpath(os.path.join(start, typed)).rstrip("/") + "/"
+    if typed[1:3] != ":/" and full.startswith(inside := root.rstrip("/") + "/"):
+        return full.removeprefix(inside)
+    if typed.startswith("/") or typed[1:3] == ":/":  # the folders above say where the user keeps things
+        return f"{PureWindowsPath(typed).name}/".lstrip("/")
+    return f"{os.path.normpath(typed)}/".removeprefix("./")
+
+
+def delivery_of(cell: object) -> Delivery | None:
+    return _DELIVERIES.get(str(cell).strip().casefold())
 
 
 def _fill_notes(row: Row, cells: dict[str, Any], score_columns: dict[str, object]) -> None:
@@ -214,7 +236,7 @@ def _fill_notes(row: Row, cells: dict[str, Any], score_columns: dict[str, object
         scores=scores or None,
         embedding=given("embedding", _embedding),
         made_from=given("made_from", _source_clips),
-        delivery=_DELIVERIES.get(str(cells.get("delivery")).strip().casefold()),
+        delivery=delivery_of(cells.get("delivery")),
         turns=given("words", timed.turns),
         words_source=_WORDS_SOURCES.get(str(cells.get("words_source"))),
     )

@@ -23,7 +23,8 @@ from packer.core.splits import group_of
 from packer.corpus.columns import STANDARD, Columns, Loader, Texts, in_order
 from packer.corpus.headers import column_name
 from packer.corpus.rows import Screen, merge_notes
-from packer.corpus.scan import AXIS, OWN, Scan, StoredNotes, StoredRecord
+from packer.corpus.scan import Scan, StoredRecord
+from packer.corpus.storing import AXIS, OWN, StoredNotes
 from packer.corpus.survey import Survey
 
 LOCATION = ("container", "name", "offset", "size")

@@ -68,6 +68,8 @@ def number(value: object, column: str) -> float | None:
 def seconds(value: object, column: str) -> float | None:
     """`75.5`, `75,5 s` or `1:15.5`."""
     if isinstance(value, str):
+        if value.replace(".", "", 1).isdecimal() and len(value) < 30:  # the usual cell
+            return float(value)
         if clock := _CLOCK.fullmatch(value.strip().replace(",", ".")):
             return int(clock[1] or 0) * 3600 + int(clock[2]) * 60 + float(clock[3])
         value = re.sub(r"(?<=\d)\s*s\s*$", "", value)

@@ -8,6 +8,7 @@ import pytest
 from packer.core import limits
 from packer.core.errors import DataError
 from packer.core.records import Event, Word
+from packer.corpus.rows import spoken_text
 from tests.corpora import wav_bytes, write_jsonl
 from tests.corpus.reading import read, rejections
 
@@ -264,7 +265,7 @@ def test_spaces_do_not_divide_a_scenario(folder):
 
 def test_stage_directions_in_a_transcript_are_not_words(folder):
     record = one_record(folder, transcript="[laughter] Well, <a sigh> 1 < 2 > 0.")
-    assert record.notes.transcript == "Well, 1 < 2 > 0."
+    assert spoken_text(record.notes) == "Well, 1 < 2 > 0."
 
 
 def test_a_numeral_that_whisperx_left_untimed_gets_the_gap(folder):

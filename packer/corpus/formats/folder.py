@@ -4,6 +4,7 @@ import os
 import re
 from collections.abc import Iterator
 from contextlib import suppress
+from itertools import groupby
 from pathlib import Path
 from typing import NamedTuple
 
@@ -39,19 +40,18 @@ class _Recordings(Section, frozen=True):
     recordings: list[_Recording]
 
     def rows(self, opened: list[Path]) -> Iterator[Row]:
-        for recording in self.recordings:
-            files = {ending: Path(self.home.root, name) for ending, (name, _) in recording.beside.items()}
-            if _RECORD in files:
-                text = files[_RECORD].read_bytes()
-                row = parse_record(text, recording.beside[_RECORD][0], self.home, opened, recording.audio)
-                row.container, row.name, row.path_id = (
-                    self.home.root,
-                    recording.audio,
-                    path_id(recording.audio),
-                )
-                yield row
+        for has_record, recordings in groupby(self.recordings, lambda recording: _RECORD in recording.beside):
+            if has_record:
+                yield from (self._row_of_record(recording, opened) for recording in recordings)
             else:
-                yield from rows_of(_entries(recording, files), "", self.home, opened)
+                entries = (entry for recording in recordings for entry in _entries(recording, self.home.root))
+                yield from rows_of(entries, "", self.home, opened)
+
+    def _row_of_record(self, recording: _Recording, opened: list[Path]) -> Row:
+        name, _ = recording.beside[_RECORD]
+        row = parse_record(Path(self.home.root, name).read_bytes(), name, self.home, opened, recording.audio)
+        row.container, row.name, row.path_id = self.home.root, recording.audio, path_id(recording.audio)
+        return row
 
 
 def parts(listing: Listing) -> Iterator[Part]:
@@ -139,7 +139,8 @@ def _speakers(listing: Listing, folders: list[Path]) -> set[Path]:
     return named if len(named) > 1 else set()
 
 
-def _entries(recording: _Recording, files: dict[str, Path]) -> Iterator[Entry]:
+def _entries(recording: _Recording, root: str) -> Iterator[Entry]:
+    files = {ending: Path(root, name) for ending, (name, _) in recording.beside.items()}
     cells = {"audio": recording.audio} | ({"voice": recording.voice} if recording.voice else {})
     ending = next(filter(files.__contains__, _TRANSCRIPTS), None)
     transcript = read_transcript(files[ending]) if ending else ""

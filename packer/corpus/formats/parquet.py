@@ -3,6 +3,7 @@
 import hashlib
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from itertools import product
 from pathlib import Path, PureWindowsPath
 from typing import Any
 
@@ -14,6 +15,7 @@ from packer.audio import embedded
 from packer.core.errors import DataError
 from packer.core.files import Stamp, stamp
 from packer.core.processes import batched
+from packer.corpus.formats.sections import Entry, rows_of
 from packer.corpus.headers import column_name, our_name
 from packer.corpus.listing import Listing
 from packer.corpus.records import parse_record, path_id
@@ -46,37 +48,40 @@ class _Rows(Section, frozen=True):
         with _readable(self.path):
             file = embedded.open_parquet(self.path)
             labels = _class_labels(file.schema_arrow)
-            for number, cells in self._cells(file):
-                for name, names in labels.items():
+            for first, records in self._batches(file):
+                for (name, names), cells in product(labels.items(), records):
                     if isinstance(label := cells.get(name), int):
                         cells[name] = names[label] if 0 <= label < len(names) else None
-                yield self._row(number, cells, opened)
+                numbered = enumerate(records, first)
+                if self.audio:
+                    yield from (self._row(self.audio, *row, opened) for row in numbered)
+                else:
+                    entries = (Entry(f"row {number + 1}", cells) for number, cells in numbered)
+                    yield from rows_of(entries, self.file, self.home, opened)
 
-    def _cells(self, file: Any) -> Iterator[tuple[int, dict[str, Any]]]:
+    def _batches(self, file: Any) -> Iterator[tuple[int, list[dict[str, Any]]]]:
         for stretch in self.stretches:
             first = stretch.group_start
             for batch in embedded.batches(file, stretch.group, self.columns):
                 start, stop = max(stretch.start, first), min(stretch.stop, first + len(batch))
                 if start < stop:
                     wanted = batch.slice(start - first, stop - start)
-                    yield from enumerate(wanted.to_pylist(maps_as_pydicts="lossy"), start)
+                    yield start, wanted.to_pylist(maps_as_pydicts="lossy")
                 if (first := first + len(batch)) >= stretch.stop:
                     break
 
-    def _row(self, number: int, cells: dict[str, Any], opened: list[Path]) -> Row:
-        content = name = None
-        if self.audio:
-            cell = cells[self.audio]
-            content, name = (cell["bytes"], cell.get("path")) if isinstance(cell, dict) else (cell, None)
-            if name and content and PureWindowsPath(name).root:  # it says where someone else kept the file
-                name = PureWindowsPath(name).name
-            cells[self.audio] = name
+    def _row(self, audio: str, number: int, cells: dict[str, Any], opened: list[Path]) -> Row:
+        cell = cells[audio]
+        content, name = (cell["bytes"], cell.get("path")) if isinstance(cell, dict) else (cell, None)
+        if name and content and PureWindowsPath(name).root:  # it says where someone else kept the file
+            name = PureWindowsPath(name).name
+        cells[audio] = name
         text = msgspec.json.encode(cells, enc_hook=str)
         origin = f"{self.file}, row {number + 1}"
         row = parse_record(text, origin, self.home, opened, (name or "") if content else None)
         if content:
             row.path_id = path_id(name) if name else None
-            row.container, row.name = self.path, f"{self.audio}/{name or f'row {number + 1}'}"
+            row.container, row.name = self.path, f"{audio}/{name or f'row {number + 1}'}"
             row.offset, row.size, row.stamp = number, len(content), hash(self.stamp)
             row.sha256 = row.sha256 or hashlib.sha256(content).hexdigest()
         return row

@@ -13,7 +13,7 @@ from packer.core.processes import batched
 from packer.core.records import Notes, Scores
 from packer.corpus.headers import Renames
 from packer.corpus.listing import Files, Listing
-from packer.corpus.records import parse_record, unread
+from packer.corpus.records import parse_record, unread_labels
 from packer.corpus.rows import RELEASE, Home, Part, Row, Section, merge_notes
 from packer.release import Release
 from packer.release.folder import is_release
@@ -58,7 +58,8 @@ class _Clips(Section, frozen=True):
                 row.cells = annotation.cells | row.cells
                 row.measurements = annotation.measurements | row.measurements
             row.measurements |= sidecar.measurements
-            unread(row, self.renames)
+            for name in unread_labels(self.renames):
+                setattr(row, name, None)
             yield row
 
 

@@ -2,7 +2,8 @@
 
 import io
 from collections.abc import Iterable, Iterator
-from itertools import islice
+from contextlib import suppress
+from itertools import islice, repeat
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -16,11 +17,16 @@ from packer.core.processes import batched
 from packer.corpus import delimited, tables
 from packer.corpus.delimited import Dialect
 from packer.corpus.headers import column_name
+from packer.corpus.plain import is_plain, plain_rows
 from packer.corpus.records import parse_record
 from packer.corpus.rows import Home, Row, Section
 
 SECTION_ROWS = 8192
 SECTION_BYTES = 8 << 20
+
+_PLAIN_BYTES = 1 << 14  # a longer record is not worth a look
+_decode = msgspec.json.Decoder(dict[str, Any]).decode
+_decode_members = msgspec.json.Decoder(tables.Members).decode
 
 
 class Entry(NamedTuple):
@@ -32,8 +38,15 @@ class Entry(NamedTuple):
 
 
 def rows_of(entries: Iterable[Entry], file: str, home: Home, opened: list[Path]) -> Iterator[Row]:
-    for place, cells, fault in entries:
-        row = parse_record(msgspec.json.encode(cells), f"{file}, {place}" if file else place, home, opened)
+    if not (listed := list(entries)):
+        return
+    places, records, faults = zip(*listed, strict=True)
+    origins = [f"{file}, {place}" for place in places] if file else places
+    if not any(faults) and is_plain(records[0]) and (rows := plain_rows(records, origins, home)):
+        yield from rows
+        return
+    for origin, cells, fault in zip(origins, records, faults, strict=True):
+        row = parse_record(msgspec.json.encode(cells, enc_hook=str), origin, home, opened)
         row.fault = fault or row.fault
         yield row
 
@@ -57,8 +70,14 @@ class Records(Section, frozen=True):
     records: list[tuple[str, bytes]]  # place and JSON
 
     def rows(self, opened: list[Path]) -> Iterator[Row]:
-        for place, text in self.records:
-            yield parse_record(text, f"{self.file}, {place}", self.home, opened)
+        origins = [f"{self.file}, {place}" for place, _ in self.records]
+        texts = [text for _, text in self.records]
+        with suppress(msgspec.DecodeError, UnicodeDecodeError, RecursionError):  # `parse_record` says why
+            if texts and len(texts[0]) < _PLAIN_BYTES and is_plain(_decode(texts[0])):
+                spelled = list(map(_decode_members, texts))
+                if rows := plain_rows(list(map(_decode, texts)), origins, self.home, spelled):
+                    return iter(rows)
+        return map(parse_record, texts, origins, repeat(self.home), repeat(opened))
 
 
 class _JsonLines(Section, frozen=True):
@@ -92,7 +111,9 @@ def json_sections(path: Path, file: str, home: Home) -> Iterator[Section]:
         return
     offset, line = 0, 1
     with path.open("rb", tables.LINE_BUFFER_BYTES) as lines:
-        while content := lines.read(SECTION_BYTES):
+        size = min(SECTION_ROWS << len(lines.readline(SECTION_BYTES)).bit_length(), SECTION_BYTES)
+        lines.seek(0)
+        while content := lines.read(size):
             content += lines.readline(MAX_RECORD_BYTES + 1)
             digest = xxh3_128_digest(content)
             yield _JsonLines(file, home, str(path.absolute()), offset, len(content), line, digest)
