@@ -28,7 +28,7 @@ def talk(external_data, speaker_weights, tmp_path_factory):
         for start, end, _ in truth.turns
         for at in np.arange(start, end - 0.05, 0.32).tolist()
     ]
-    return truth, {"audio": str(folder / "talk.flac"), "language": "en", "words": words, "events": []}
+    return truth, {"id": "talk", "audio": str(folder / "talk.flac"), "language": "en", "words": words, "events": []}
 
 
 @pytest.fixture
@@ -55,7 +55,7 @@ def test_build_cut_packs_spans_of_one_voice_with_references_and_embeddings(talk,
     assert build(manifest, NoModels, cut=True, max_seconds=8, ratios="1,0,0").manifest == result.manifest
 
     # The audit still notices an input that the release was not cut from.
-    write_manifest(tmp_path, row | {"end": 10, "id": "talk"}, row | {"id": "forgotten"})
+    write_manifest(tmp_path, row | {"end": 10}, row | {"id": "forgotten"})
     checks = {finding.check for finding in packer.verify(result.path, sources=manifest).findings}
     assert checks >= {"source-span", "source-missing"}
 
