@@ -28,7 +28,13 @@ def talk(external_data, speaker_weights, tmp_path_factory):
         for start, end, _ in truth.turns
         for at in np.arange(start, end - 0.05, 0.32).tolist()
     ]
-    return truth, {"id": "talk", "audio": str(folder / "talk.flac"), "language": "en", "words": words, "events": []}
+    return truth, {
+        "id": "talk",
+        "audio": str(folder / "talk.flac"),
+        "language": "en",
+        "words": words,
+        "events": [],
+    }
 
 
 @pytest.fixture

@@ -1,6 +1,6 @@
-"""Which windows of a recording belong together, and which recordings' voices are one person."""
+"""Which windows of a recording belong together, and which of those clusters are one voice."""
 
-from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,7 +10,6 @@ from scipy.spatial.distance import squareform
 from packer.models.speakers.voiceprints import HOP_STEPS, LONG, LONG_STEPS, Vectors, Voiceprints, unit
 
 Labels = NDArray[np.intp]  # a cluster's number, or NOBODY
-Floats = NDArray[np.float64]
 
 NOBODY = -1
 
@@ -22,11 +21,18 @@ _MAX_COMPARED = 200
 _SEED_WINDOWS, _MIN_SEEDS, _MAX_SEEDS = 25, 4, 24
 _MIN_WINDOWS = 5  # of a cluster: 2.4 s in one piece
 _USUAL_COSINE, _USUAL_PAIRS = 0.72, 10  # within a cluster; this stands in where it has few pairs of its own
-# A distance is the variance between two clusters over that within them.
-_CLUSTER_DISTANCE = 0.2
-_VOICE_DISTANCE = 0.2
-_PASSAGE_DISTANCE = 2.0  # over the count of windows, and added: a speaker's short passages differ more
 _MIN_COSINE = 0.62  # of a window to the others of its cluster, on average
+
+
+class _Limits(NamedTuple):
+    """On joining two clusters."""
+
+    distance: float  # the variance between them over that within them
+    for_few: float  # over each one's count of windows, and added: a speaker's short passages differ more
+    cosine: float  # between their windows, on average: two lively speakers vary much, and are still two
+
+
+_CLUSTER, _VOICE, _ANY = _Limits(0.2, 0, 0.6), _Limits(0.2, 2, 0.6), _Limits(np.inf, 0, 0)
 
 
 class Sample:
@@ -55,23 +61,15 @@ class Sample:
         labels = by_window[self._windows]
         if labels.max() == NOBODY:
             return np.zeros_like(labels)
-        joined = self._joined(labels, labels.max() + 1, speakers or 1, lambda sizes: _CLUSTER_DISTANCE)
+        joined = self._joined(labels, labels.max() + 1, speakers or 1, _CLUSTER)
         return np.where(labels == NOBODY, NOBODY, joined[labels]) if joined.max() >= 0 else labels * 0
 
     def voices(self, by_window: Labels, clusters: int, speakers: int | None) -> Labels:
         """The voice of each cluster, or NOBODY if it is heard too little to tell."""
+        return self._joined(by_window[self._windows], clusters, speakers or 1, _ANY if speakers else _VOICE)
 
-        def limit(sizes: Floats) -> Floats | float:
-            return (
-                np.inf if speakers else _VOICE_DISTANCE + _PASSAGE_DISTANCE * (1 / sizes + 1 / sizes[:, None])
-            )
-
-        return self._joined(by_window[self._windows], clusters, speakers or 1, limit)
-
-    def _joined(
-        self, labels: Labels, clusters: int, fewest: int, limit: Callable[[Floats], Floats | float]
-    ) -> Labels:
-        """Each cluster's new number, after joining the nearest two while they are within the limit."""
+    def _joined(self, labels: Labels, clusters: int, fewest: int, limits: _Limits) -> Labels:
+        """Each cluster's new number, after joining the nearest two while they are within the limits."""
         members = _members(labels, clusters)
         sizes = members.sum(axis=1, dtype=np.float64)
         sums = members @ (self._cosines * self._apart) @ members.T
@@ -84,7 +82,9 @@ class Sample:
             ).clip(1)
             within = (cosines.diagonal() + cosines.diagonal()[:, None]) / 2
             distances = (within - cosines) / (1 - within).clip(1e-3)
-            distances[(distances > limit(groups @ sizes)) | np.tri(len(groups), dtype=bool)] = np.inf
+            slack = limits.for_few / (groups @ sizes)
+            differ = (distances > limits.distance + slack + slack[:, None]) | (cosines < limits.cosine)
+            distances[differ | np.tri(len(groups), dtype=bool)] = np.inf
             if distances.min() == np.inf:
                 break
             kept, gone = np.unravel_index(distances.argmin(), distances.shape)
