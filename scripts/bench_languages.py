@@ -1,7 +1,6 @@
-"""Whisper's errors, timing, guards and speed.
+"""Whisper's timing, guards and speed.
 
     python scripts/bench_languages.py timing DATA   forced times beside Parakeet's, against words.csv
-    python scripts/bench_languages.py errors DATA   character errors, by language
     python scripts/bench_languages.py pauses DATA   pauses of known length, planted between real utterances
     python scripts/bench_languages.py noise FOLDER  words in silence, noise and the folder's music
     python scripts/bench_languages.py speed DATA    beside the pipeline of transformers with word timestamps
@@ -69,18 +68,6 @@ def timing(data: Path, model: Path, placement: Placement) -> None:
             rows.append((text, times, len(errors.starts), *spreads, found, sum(errors.invented)))
     columns = ("text", "times", "words", "start", "end", "beside a pause", "pauses found", "false")
     print_table("Errors in ms as median / p90 / max. Target: forced starts within 30 / 80", columns, rows)
-
-
-def errors(data: Path, model: Path, placement: Placement) -> None:
-    references = [one for one in read_references(data) if one.transcript]
-    recogniser = WhisperRecogniser(placement, Aligner(placement), model)
-    heard = recogniser.recognise([speech_of(one.samples, one.language) for one in references])
-    counts = defaultdict(lambda: np.zeros(3, int))
-    for one, found in zip(references, heard, strict=True):
-        ours, theirs = ("".join(comparable_words(t)) for t in (one.transcript, joined_text(found.words)))
-        counts[one.language] += 1, len(ours), Levenshtein.distance(ours, theirs)
-    rows = [(language, *own.tolist()) for language, own in sorted(counts.items())]
-    print_table("Character errors", ("language", "clips", "characters", "errors"), rows)
 
 
 def utterance(reference: Reference) -> tuple[Samples, Samples]:
@@ -157,7 +144,7 @@ def speed(data: Path, model: Path, placement: Placement) -> None:
     peer = pipeline(
         "automatic-speech-recognition",
         str(model),
-        tokenizer=WhisperTokenizer(tokenizer_file=str(model / "tokenizer.json")),
+        tokenizer=WhisperTokenizer(tokenizer_file=str(model / "tokenizer.json"), pad_token="<|endoftext|>"),
         feature_extractor=WhisperFeatureExtractor(read_config(model).num_mel_bins),
         dtype=torch.bfloat16 if placement.precision == "bf16" else torch.float32,
         device=placement.device,
@@ -191,12 +178,13 @@ def speed(data: Path, model: Path, placement: Placement) -> None:
         texts = ["".join(comparable_words(text)) for text in run(clips)]
         wall_s = time.perf_counter() - started
         rows.append((name, wall_s, audio_s / wall_s, sum(map(Levenshtein.distance, expected, texts))))
+        print(*rows[-1], flush=True)
     title = f"{len(clips)} clips, {audio_s:.0f} s, {placement}. Target: twice the speed"
     print_table(title, ("", "seconds", "times real time", "character errors"), rows)
 
 
 def main() -> None:
-    modes = {mode.__name__: mode for mode in (timing, errors, pauses, noise, speed)}
+    modes = {mode.__name__: mode for mode in (timing, pauses, noise, speed)}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("mode", choices=modes)
     parser.add_argument("data", type=Path)

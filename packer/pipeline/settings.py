@@ -172,6 +172,9 @@ def _choices(name: str) -> str | None:
 
 def _spelled_out(name: str, value: Any, folder: Path) -> Any:
     """The forms that are typed as one word."""
+    if name == "recogniser":
+        typed = value.strip().lower() if isinstance(value, str) else None
+        return typed if typed in RECOGNISERS else str(_path(folder, value).resolve())
     if name == "ears" and isinstance(value, bool):
         return EARS if value else None
     if name in ("codec", "ears"):
@@ -185,9 +188,6 @@ def _spelled_out(name: str, value: Any, folder: Path) -> Any:
     if not isinstance(value, str):
         return value
     value.encode()  # refuses text that is not UTF-8
-    if name == "recogniser":
-        typed = value.strip().lower()
-        return typed if typed in RECOGNISERS else str(_path(folder, value).resolve())
     if name == "keep":
         return [value]
     if name == "ratios":

@@ -47,7 +47,7 @@ class Choice(Struct, frozen=True):
         )
         needed = {
             PARAKEET: any(map(self.starts_with_parakeet, languages)),
-            whisper.DETECTOR: True,
+            whisper.DETECTOR: any(not code or self.starts_with_parakeet(code) for code in languages),
             whisper.ALIGNER: any(map(self.may_force, languages)),
             whisper.RECOGNISER: needs_whisper and not self.folder,
         }

@@ -62,7 +62,7 @@ class Chunk(NamedTuple):
         return np.array(self.clip[self.start : self.end][:, 0])
 
 
-def split(whole: Span, sound: Sound, chunk_s: float) -> Iterator[Span]:
+def split(whole: Span, sound: Sound, chunk_s: float, longest_s: float = MAX_CHUNK_S) -> Iterator[Span]:
     """Consecutive spans that cover `whole`. The longest pauses are cut first: they tend to end sentences."""
     shortest_s = chunk_s / 4  # with less context, the recogniser mistakes the language
     pending = [whole]
@@ -73,11 +73,11 @@ def split(whole: Span, sound: Sound, chunk_s: float) -> Iterator[Span]:
             continue
         window = Span(start + shortest_s, min(end - shortest_s, start + _SEARCH_S))
         pause_s, cut = _longest_silence(window, sound.bursts)
-        if pause_s < _PAUSE_S and end - start <= MAX_CHUNK_S:
+        if pause_s < _PAUSE_S and end - start <= longest_s:
             yield span
             continue
         if not pause_s:
-            cut = _quietest(Span(start + MAX_CHUNK_S / 4, min(window.end, start + MAX_CHUNK_S - 1)), sound)
+            cut = _quietest(Span(start + longest_s / 4, min(window.end, start + longest_s - 1)), sound)
         pending += [Span(cut, end), Span(start, cut)]
 
 

@@ -1,6 +1,7 @@
 """Words and language for whole clips. Each model is loaded when a clip first needs it."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from functools import cache, cached_property
 from typing import TYPE_CHECKING
 
@@ -10,7 +11,7 @@ from packer.core.hardware import Placement
 from packer.core.records import Recognition, Waveform
 from packer.models.activity import Activity
 from packer.models.asr import language
-from packer.models.asr.choice import RETIMED, Choice
+from packer.models.asr.choice import PARAKEET, RETIMED, Choice
 from packer.models.asr.chunks import Speech
 from packer.models.asr.recogniser import Recogniser, load_recogniser
 
@@ -18,6 +19,41 @@ if TYPE_CHECKING:
     from packer.models.asr.whisper.aligner import Aligner
     from packer.models.asr.whisper.language import LanguageDetector
     from packer.models.asr.whisper.recogniser import WhisperRecogniser
+
+
+_SURE_OF_LANGUAGE = 0.9
+_SURE_OF_WORDS = 0.85
+
+
+@dataclass(eq=False)
+class _Clip:
+    """One clip, and what has been heard in it so far."""
+
+    audio: Waveform
+    activity: Activity
+    stated: str | None
+    heard: Recognition = Recognition(())  # noqa: RUF009 (it is frozen)
+
+    @property
+    def language(self) -> str | None:
+        return self.stated or language.spoken_language(self.heard)
+
+    @property
+    def speech(self) -> Speech:
+        assert self.language  # a clip with a voice has been through the detector, or its text is plain
+        return Speech(self.audio, self.activity, self.language)
+
+
+def _detect(detector: "LanguageDetector", work: Sequence[_Clip]) -> None:
+    samples = [language.speech_sample(one.audio, one.activity) for one in work]
+    for one, odds in zip(work, detector.detect(samples), strict=True):
+        one.heard = replace(one.heard, audio_languages=language.notable(odds))
+
+
+def _is_unknown(one: _Clip) -> bool:
+    """Whether nothing so far says which recogniser is the right one."""
+    has_good_words = one.heard.words and one.heard.confidence >= _SURE_OF_WORDS
+    return not (one.stated or has_good_words or max(one.heard.audio_languages.values()) >= _SURE_OF_LANGUAGE)
 
 
 class Listener:
@@ -33,42 +69,52 @@ class Listener:
         advance: Callable[[int], None] = lambda seconds: None,
     ) -> list[Recognition]:
         """`stated` has each clip's language, if that is known. The rest is as for `Recogniser.recognise`."""
-        choice, heard = self._choice, [Recognition(())] * len(clips)
-        if first := [index for index, code in enumerate(stated) if choice.starts_with_parakeet(code)]:
-            found = self._parakeet.recognise(
-                [clips[i] for i in first], advance, [activities[i] for i in first]
-            )
-            for index, one in zip(first, found, strict=True):
-                heard[index] = replace(one, text_languages=language.text_languages(one.words))
+        choice, work = self._choice, list(map(_Clip, clips, activities, stated))
+        self._by_parakeet([one for one in work if choice.starts_with_parakeet(one.stated)], advance)
 
-        # Whisper's text settles nothing: told the wrong language, it translates.
+        voiced = [one for one in work if one.activity.voices]
         doubtful = [
-            index
-            for index, one in enumerate(heard)
-            if activities[index].voices and not language.is_settled(one, stated[index])
+            one
+            for one in voiced
+            if (not one.stated or choice.starts_with_parakeet(one.stated))
+            and not language.is_settled(one.heard, one.stated)
         ]
         if doubtful:
-            samples = [language.speech_sample(clips[index], activities[index]) for index in doubtful]
-            for index, odds in zip(doubtful, self._detector.detect(samples), strict=True):
-                heard[index] = replace(heard[index], audio_languages=language.notable(odds))
+            _detect(self._detector, doubtful)
+        if choice.name != PARAKEET and (unknown := list(filter(_is_unknown, doubtful))):
+            _detect(self._second_detector, unknown)
 
-        speeches = {
-            index: Speech(clips[index], activities[index], code)
-            for index, one in enumerate(heard)
-            if activities[index].voices and (code := stated[index] or language.spoken_language(one))
-        }
-        others = {i: one for i, one in speeches.items() if not choice.starts_with_parakeet(one.language)}
-        for is_first in (True, False):  # the seconds of a clip that Parakeet has heard are counted already
-            if own := {index: one for index, one in others.items() if (index not in first) == is_first}:
-                found = self._whisper.recognise(list(own.values()), advance if is_first else lambda _: None)
-                for index, one in zip(own, found, strict=True):
-                    heard[index] = replace(one, audio_languages=heard[index].audio_languages)
+        others = {one: one.language for one in voiced if not choice.starts_with_parakeet(one.language)}
+        self._by_whisper([one for one in others if not choice.starts_with_parakeet(one.stated)], advance)
+        self._by_whisper(
+            [one for one in others if choice.starts_with_parakeet(one.stated)]
+        )  # counted already
+        # The larger models judge the language better, and told another one Whisper translates.
+        self._by_whisper([one for one, told in others.items() if one.language != told])
 
-        if choice.name == RETIMED and (rest := [i for i in speeches if i not in others and heard[i].words]):
-            timed = self.aligner.retime([speeches[i] for i in rest], [heard[i].words for i in rest])
-            for index, words in zip(rest, timed, strict=True):
-                heard[index] = replace(heard[index], words=words, is_forced=True)
-        return heard
+        if choice.name == RETIMED and (
+            rest := [one for one in voiced if one not in others and one.heard.words]
+        ):
+            timed = self.aligner.retime([one.speech for one in rest], [one.heard.words for one in rest])
+            for one, words in zip(rest, timed, strict=True):
+                one.heard = replace(one.heard, words=words, is_forced=True)
+        return [one.heard for one in work]
+
+    def _by_parakeet(self, work: Sequence[_Clip], advance: Callable[[int], None]) -> None:
+        if work:
+            found = self._parakeet.recognise(
+                [one.audio for one in work], advance, [one.activity for one in work]
+            )
+            for one, heard in zip(work, found, strict=True):
+                one.heard = replace(heard, text_languages=language.text_languages(heard.words))
+
+    def _by_whisper(
+        self, work: Sequence[_Clip], advance: Callable[[int], None] = lambda seconds: None
+    ) -> None:
+        if work:
+            found = self._whisper.recognise([one.speech for one in work], advance)
+            for one, heard in zip(work, found, strict=True):
+                one.heard = replace(heard, audio_languages=heard.audio_languages or one.heard.audio_languages)
 
     @cached_property
     def aligner(self) -> "Aligner":
@@ -91,6 +137,12 @@ class Listener:
         from packer.models.asr.whisper.language import LanguageDetector
 
         return LanguageDetector(self._placement)
+
+    @cached_property
+    def _second_detector(self) -> "LanguageDetector":
+        from packer.models.asr.whisper.language import LanguageDetector
+
+        return LanguageDetector(self._placement, self.aligner.model)
 
 
 @cache

@@ -9,18 +9,17 @@ from msgspec.structs import replace
 
 from packer.core.hardware import Placement
 from packer.core.records import Word
-from packer.core.text import Token
 from packer.models import pinned
 from packer.models.asr.chunks import MAX_CHUNK_S, Chunk, Speech
 from packer.models.asr.timing import snap
 from packer.models.asr.whisper import forcing
 from packer.models.asr.whisper.checkpoint import ALIGNER
+from packer.models.asr.whisper.features import FRAME_S
 from packer.models.asr.whisper.model import Whisper
 from packer.models.scheduling import scheduler
 from packer.models.sound import Span, parts_within
 
 _RUN_FRAMES = 8
-_MAX_TOKENS = 440  # the decoder reads 448, and its opening takes four
 _OTHER_SPEECH_S = 0.4  # so much voice between two words is not theirs
 _UNHEARD_WORD_S = 1.0  # unless the recogniser passed over one of them, as it does over a drawn-out "um"
 _MARGIN_S = 0.15  # beside such a voice
@@ -32,7 +31,7 @@ class Aligner:
 
     def __init__(self, placement: Placement) -> None:
         self._threads = placement.threads
-        self._model = Whisper(pinned.fetch(ALIGNER), placement, _RUN_FRAMES)
+        self.model = Whisper(pinned.fetch(ALIGNER), placement, _RUN_FRAMES)
 
     def retime(self, speeches: Sequence[Speech], texts: Sequence[Sequence[Word]]) -> list[tuple[Word, ...]]:
         """Each clip's words with forced times. The times that they come with only say where to cut."""
@@ -42,7 +41,7 @@ class Aligner:
             for words, span in self._passages(speech, text)
         ]
         timed: list[list[Word]] = [[] for _ in speeches]
-        with scheduler(self._model.device, self._threads) as schedule:
+        with scheduler(self.model.device, self._threads) as schedule:
             jobs = (partial(self._retime, speeches[index], words, span) for index, words, span in work)
             for (index, _, _), words in zip(work, schedule(jobs), strict=True):
                 timed[index] += words
@@ -52,22 +51,26 @@ class Aligner:
         ]
 
     @torch.inference_mode()
-    def force(self, speech: Speech, words: Sequence[Token], span: Span) -> forcing.Forced | None:
-        """The words in a span of up to 30 s, timed from the start of the clip. None if they are too many."""
+    def force(self, speech: Speech, words: Sequence[str], span: Span) -> forcing.Forced:
+        """The words in a span of up to 30 s, timed from the start of the clip."""
         voices = parts_within(speech.activity.voices, span)
         sounds = [Span(start - span.start, end - span.start) for start, end in voices]
-        found = forcing.force(self._model, Chunk.of(speech.clip, span).read(), words, speech.language, sounds)
-        return found and found._replace(
-            spans=[Span(*(min(span.start + edge, span.end) for edge in word)) for word in found.spans]
-        )
+        found = forcing.force(self.model, Chunk.of(speech.clip, span).read(), words, speech.language, sounds)
+        spans = [Span(*(min(span.start + edge, span.end) for edge in word)) for word in found.spans]
+        if len(spans) == len(words):
+            return found._replace(spans=spans)
+        # The decoder could not read them all. It starts again from well before where it stopped.
+        kept = max(3 * len(spans) // 4, 1)
+        rest = self.force(speech, words[kept:], Span(min(spans[kept - 1].end, span.end - FRAME_S), span.end))
+        closeness = (kept * found.closeness + len(rest.spans) * rest.closeness) / len(words)
+        return found._replace(spans=spans[:kept] + rest.spans, closeness=closeness)
 
     def _retime(self, speech: Speech, words: Sequence[Word], span: Span) -> list[Word]:
-        """One word that no window can hold keeps its times."""
-        tokens = [Token(word.text, word.joined) for word in words]
-        found = 0 < span.seconds <= MAX_CHUNK_S and self.force(speech, tokens, span)
-        if not found:
+        """Words for which there is no room, or one that no window can hold, keep their times."""
+        if not FRAME_S <= span.seconds <= MAX_CHUNK_S:
             return list(words)
-        return [replace(w, start=start, end=end) for w, (start, end) in zip(words, found.spans, strict=True)]
+        spans = self.force(speech, [word.text for word in words], span).spans
+        return [replace(word, start=start, end=end) for word, (start, end) in zip(words, spans, strict=True)]
 
     def _passages(self, speech: Speech, words: Sequence[Word]) -> Iterator[tuple[Sequence[Word], Span]]:
         """Runs of words that fit a window. Speech that the text lacks is in none, or words would cover it."""
@@ -80,7 +83,6 @@ class Aligner:
             >= (_UNHEARD_WORD_S if _has_unheard(words[max(index - 1, 0) : index + 1]) else _OTHER_SPEECH_S)
             for index, gap in enumerate(gaps)
         ]
-        tokens = [len(forcing.spell(self._model, word.text)) + 1 for word in words]
 
         def margin_s(gap: int) -> float:
             room_s = gaps[gap].seconds / (2 if 0 < gap < len(words) else 1)
@@ -91,7 +93,7 @@ class Aligner:
         while pending:
             first, last = pending.pop()
             span = Span(words[first].start - margin_s(first), words[last - 1].end + margin_s(last))
-            if last - first == 1 or (span.seconds <= MAX_CHUNK_S and sum(tokens[first:last]) <= _MAX_TOKENS):
+            if last - first == 1 or span.seconds <= MAX_CHUNK_S:
                 yield words[first:last], span
                 continue
             # The longest gap in the middle half, and of equal ones the nearest to the middle.

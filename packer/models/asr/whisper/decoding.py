@@ -9,6 +9,7 @@ from torch import Tensor
 from packer.core.records import Samples
 from packer.core.timebase import SPEECH_RATE, to_seconds
 from packer.models.asr.whisper import guards
+from packer.models.asr.whisper.language import language_odds
 from packer.models.asr.whisper.model import Whisper
 from packer.models.asr.whisper.network import Linear
 
@@ -18,8 +19,9 @@ _CANDIDATES = 8
 
 
 class Decoded(NamedTuple):
-    text: str
+    text: str  # empty if the model did not come to an end
     confidence: float  # the geometric mean of its tokens' probabilities
+    languages: dict[str, float]  # what the model would take the chunk for, were it not told
 
 
 class TextDecoder:
@@ -31,8 +33,8 @@ class TextDecoder:
         self._pieces: list[str] = model.tokenizer.decode_batch([[token] for token in range(self._end)])
         self._penalties: dict[str, Tensor] = {}
 
-    def decode(self, chunks: Sequence[Samples], language: str) -> list[Decoded | None]:
-        """At most `rows` chunks of one language. None where the model did not come to an end."""
+    def decode(self, chunks: Sequence[Samples], language: str) -> list[Decoded]:
+        """At most `rows` chunks of one language."""
         model, penalty = self.model, self._penalty(language)
         opening = model.tokens.opening(language)
         if primer := guards.PRIMERS.get(language):
@@ -40,7 +42,7 @@ class TextDecoder:
         memories = dict(enumerate(map(model.listen, chunks)))  # of the rows that have not ended
         limits = [guards.most_characters(to_seconds(len(chunk), SPEECH_RATE)) for chunk in chunks]
         texts: list[list[int]] = [[] for _ in chunks]
-        results: list[Decoded | None] = [None] * len(chunks)
+        results = [Decoded("", 0.0, language_odds(model, memory)) for memory in memories.values()]
         room = model.config.max_target_positions
         past = model.decoder.begin(self.rows, room)
         tokens = torch.tensor([opening] * self.rows, device=model.device)
@@ -53,7 +55,8 @@ class TextDecoder:
                     continue
                 text = model.tokenizer.decode(texts[row])
                 if token == self._end:
-                    results[row] = Decoded(text.strip(), float((log_odds[row] / (len(texts[row]) + 1)).exp()))
+                    confidence = float((log_odds[row] / (len(texts[row]) + 1)).exp())
+                    results[row] = Decoded(text.strip(), confidence, results[row].languages)
                 if token == self._end or len(text) > limits[row]:
                     del memories[row]
                 texts[row].append(token)

@@ -13,11 +13,12 @@ import numpy as np
 import regex
 import torch
 from numpy.typing import NDArray
+from torch import Tensor
 
 from packer.core.records import Samples
-from packer.core.text import Token
 from packer.core.timebase import frame_count
 from packer.models.asr.whisper.features import FRAME_S, FRAME_SAMPLES
+from packer.models.asr.whisper.language import odds_after_start
 from packer.models.asr.whisper.model import Whisper
 from packer.models.sound import Span
 
@@ -40,33 +41,37 @@ class Forced(NamedTuple):
     spans: list[Span]  # for each word; they are in order, and a word that is not heard has no length
     closeness: float  # from 0 to 1, how well the letters follow the sound
     no_speech: float  # the model's probability that the chunk holds none
-
-
-def spell(model: Whisper, text: str) -> list[int]:
-    """The tokens of a word's spoken characters, one by one."""
-    return [token for char in _UNSPOKEN.sub("", text).lower() for token in model.encode_text(char)]
+    languages: dict[str, float]  # and that it is in each language
 
 
 def force(
-    model: Whisper, samples: Samples, words: Sequence[Token], language: str, sounds: Sequence[Span]
-) -> Forced | None:
-    """Times from the start of the chunk, as `sounds` are. None if the text is too long for the decoder."""
+    model: Whisper, samples: Samples, words: Sequence[str], language: str, sounds: Sequence[Span]
+) -> Forced:
+    """Times from the start of the chunk, as `sounds` are, for as many words as the decoder can read."""
     opening, [space] = model.tokens.opening(language), model.encode_text(" ")
+    room = model.config.max_target_positions - len(opening)
     text: list[int] = []
     letters: list[range] = []  # for each word, where it is in `text`
     for word in words:
-        spelled = spell(model, word.text)
-        text += [space] if text and spelled and not word.joined else []
-        letters.append(range(len(text), len(text) + len(spelled)))
-        text += spelled
-    if len(opening) + len(text) > model.config.max_target_positions:
-        return None
-    scores, no_speech = _attention(model, samples, opening, text)
-    return Forced(*_follow(scores, letters, sounds), no_speech)
+        spelled = [token for char in _UNSPOKEN.sub("", word).lower() for token in model.encode_text(char)]
+        if text and len(text) + len(spelled) >= room:
+            break
+        # Also in a script that has no spaces: without one, the character after a pause is put before it.
+        text += [space] if text and spelled else []
+        letters.append(range(len(text), min(len(text) + len(spelled), room)))
+        text += spelled[:room]
+    scores, at_start = _attention(model, samples, opening, text)
+    no_speech = (model.decoder.embedding @ at_start).softmax(0)[model.tokens.no_speech]
+    return Forced(*_follow(scores, letters, sounds), float(no_speech), odds_after_start(model, at_start))
 
 
-def _attention(model: Whisper, samples: Samples, opening: list[int], text: list[int]) -> tuple[Scores, float]:
-    """`[tokens + 1, frames]`, from 0 to 1: how much of a frame goes to predicting each token, and the end."""
+def _attention(
+    model: Whisper, samples: Samples, opening: list[int], text: list[int]
+) -> tuple[Scores, Tensor]:
+    """`[tokens + 1, frames]`, from 0 to 1: how much of a frame goes to predicting each token, and the end.
+
+    With it comes the decoder's output for its first token.
+    """
     memory, frames = model.listen(samples), frame_count(len(samples), FRAME_SAMPLES)
     tokens = torch.tensor([opening + text], device=model.device)
     hidden, queries = model.decoder(tokens, {0: memory}, model.decoder.begin(1, tokens.shape[1]))
@@ -74,8 +79,7 @@ def _attention(model: Whisper, samples: Samples, opening: list[int], text: list[
     key = torch.stack([memory.keys_and_values[layer][0, 0, head, :frames] for layer, head in _HEADS]).float()
     attention = (query @ key.mT * _SHARPNESS / key.shape[2] ** 0.5).softmax(2)
     scores = torch.nn.functional.normalize(attention, dim=1).mean(0).sqrt()
-    no_speech = (model.decoder.embedding @ hidden[0, 0]).softmax(0)[model.tokens.no_speech]
-    return scores.cpu().numpy(), float(no_speech)
+    return scores.cpu().numpy(), hidden[0, 0]
 
 
 def _follow(scores: Scores, letters: Sequence[range], sounds: Sequence[Span]) -> tuple[list[Span], float]:

@@ -25,7 +25,7 @@ _MOST_ENGLISH_SHARE = 0.15
 _FEW_ENGLISH_WORDS = 2
 
 _MOST_NO_SPEECH = 0.6
-_LEAST_CLOSENESS = 0.62  # true texts have 0.7 to 0.95, and others seldom over 0.6
+_LEAST_CLOSENESS = 0.65  # true texts have 0.7 or more; another text seldom does, unless it is short
 
 _HAN_OR_KANA = r"[\p{scx=Hani}\p{scx=Hira}\p{scx=Kana}]"
 _NARROW_MARK = regex.compile(rf"(?<={_HAN_OR_KANA})[,?!:;]")

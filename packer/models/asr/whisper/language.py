@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from functools import partial
 
 import torch
+from torch import Tensor
 
 from packer.core.hardware import Placement
 from packer.core.records import Samples
@@ -22,17 +23,23 @@ def language_odds(model: Whisper, memory: Memory) -> dict[str, float]:
     """The probability of each of the model's languages, by code, the likeliest first."""
     start = torch.tensor([[model.tokens.decoder_start_token_id]], device=model.device)
     hidden, _ = model.decoder(start, {0: memory}, model.decoder.begin(rows=1, room=1))
+    return odds_after_start(model, hidden[0, 0])
+
+
+def odds_after_start(model: Whisper, hidden: Tensor) -> dict[str, float]:
+    """The same, from the decoder's output for its first token."""
     languages = model.tokens.languages
-    odds = (model.decoder.embedding[list(languages.values())] @ hidden[0, 0]).softmax(0).tolist()
+    odds = (model.decoder.embedding[list(languages.values())] @ hidden).softmax(0).tolist()
     return dict(sorted(zip(languages, odds, strict=True), key=lambda pair: -pair[1]))
 
 
 class LanguageDetector:
-    """Whisper base. It takes Cantonese for Chinese, and names some language for sound that is not speech."""
+    """It takes Cantonese for Chinese, and names some language for sound that is not speech."""
 
-    def __init__(self, placement: Placement) -> None:
+    def __init__(self, placement: Placement, model: Whisper | None = None) -> None:
+        """The model is Whisper base, unless another is given."""
         self._threads = placement.threads
-        self._model = Whisper(pinned.fetch(DETECTOR), placement, _RUN_FRAMES)
+        self._model = model or Whisper(pinned.fetch(DETECTOR), placement, _RUN_FRAMES)
 
     def detect(self, chunks: Sequence[Samples]) -> list[dict[str, float]]:
         """`language_odds` of the first LISTEN_S of each chunk, which is mono `[samples]` at SPEECH_RATE."""

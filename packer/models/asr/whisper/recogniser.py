@@ -18,7 +18,8 @@ from packer.core.processes import batched
 from packer.core.records import Recognition
 from packer.core.text import tokens
 from packer.models import pinned
-from packer.models.asr.chunks import Chunk, HeardWord, Speech, split, wordless_sound
+from packer.models.asr.chunks import MAX_CHUNK_S, Chunk, HeardWord, Speech, split, wordless_sound
+from packer.models.asr.language import notable
 from packer.models.asr.markup import is_laughter
 from packer.models.asr.timing import snap
 from packer.models.asr.whisper import guards
@@ -30,13 +31,19 @@ from packer.models.scheduling import scheduler
 from packer.models.sound import Span
 
 _RUN_FRAMES = 4  # at 16, large-v3-turbo garbles short clips
-_PASSES_S = (16.0, 8.0, 4.0)
+_PASSES_S = (MAX_CHUNK_S, MAX_CHUNK_S / 2, MAX_CHUNK_S / 4)  # the longest chunk in each
+_CUT_AT_A_PAUSE = 0.8  # of that length
 _LEAST_VOICE_S = 0.1  # given less, Whisper writes a subtitler's credit or thanks its viewers
 
 
 class _Piece(NamedTuple):
     clip: int  # its position in the call
     span: Span
+
+
+class _Answer(NamedTuple):
+    words: list[HeardWord]
+    languages: dict[str, float]
 
 
 class WhisperRecogniser:
@@ -51,6 +58,7 @@ class WhisperRecogniser:
     ) -> list[Recognition]:
         """The words of each clip. `advance` is told the whole seconds of audio heard for the first time."""
         heard: list[list[HeardWord]] = [[] for _ in speeches]
+        votes: list[dict[str, float]] = [defaultdict(float) for _ in speeches]  # seconds, by language
         tried: set[_Piece] = set()
         for number, chunk_s in enumerate(_PASSES_S):
             pieces = [
@@ -60,23 +68,23 @@ class WhisperRecogniser:
                 if (piece := _Piece(clip, span)) not in tried
             ]
             tried.update(pieces)
-            for piece, words in self._hear(speeches, pieces):
+            for piece, (words, languages) in self._hear(speeches, pieces):
                 if not number:
                     advance(int(piece.span.end) - int(piece.span.start))
+                    for code, odd in languages.items():
+                        votes[piece.clip][code] += odd * piece.span.seconds
                 if not (number and all(is_laughter(word.text) for word in words)):
                     heard[piece.clip] += words
-        return list(map(_recognition, speeches, heard))
+        return list(map(_recognition, speeches, heard, votes))
 
-    def _hear(
-        self, speeches: Sequence[Speech], pieces: Sequence[_Piece]
-    ) -> Iterator[tuple[_Piece, list[HeardWord]]]:
+    def _hear(self, speeches: Sequence[Speech], pieces: Sequence[_Piece]) -> Iterator[tuple[_Piece, _Answer]]:
         by_language = defaultdict(list)
         for piece in sorted(pieces, key=lambda piece: -piece.span.seconds):  # so that rows end together
             speech = speeches[piece.clip]
             if speech.activity.voice_s([piece.span]) >= _LEAST_VOICE_S:
                 by_language[speech.language].append(piece)
             else:
-                yield piece, []
+                yield piece, _Answer([], {})
         batches = [
             batch
             for group in by_language.values()
@@ -90,23 +98,25 @@ class WhisperRecogniser:
                 yield from zip(batch, results, strict=True)
 
     @torch.inference_mode()
-    def _words(self, batch: Sequence[tuple[Speech, Span]]) -> list[list[HeardWord]]:
+    def _words(self, batch: Sequence[tuple[Speech, Span]]) -> list[_Answer]:
         chunks = [Chunk.of(speech.clip, span).read() for speech, span in batch]
         texts = self._decoder.decode(chunks, batch[0][0].language)
-        return [self._timed(text, *piece) if text else [] for text, piece in zip(texts, batch, strict=True)]
+        return [self._answer(text, *piece) for text, piece in zip(texts, batch, strict=True)]
 
-    def _timed(self, decoded: Decoded, speech: Speech, span: Span) -> list[HeardWord]:
-        """No words, unless the text passes every guard."""
-        if not guards.is_written_in(decoded.text, speech.language):
-            return []
-        words = list(tokens(guards.with_own_punctuation(decoded.text)))
-        forced = self._aligner.force(speech, words, span)
-        if not forced or not guards.is_spoken(forced):
-            return []
-        return [
+    def _answer(self, decoded: Decoded, speech: Speech, span: Span) -> _Answer:
+        """It has no words, unless the text passes every guard."""
+        text = decoded.text if guards.is_written_in(decoded.text, speech.language) else ""
+        words = list(tokens(guards.with_own_punctuation(text)))
+        forced = self._aligner.force(speech, [word.text for word in words], span)
+        # Each model mistakes the language of some short clips, but seldom the same ones.
+        languages = {
+            code: (odd + forced.languages.get(code, 0)) / 2 for code, odd in decoded.languages.items()
+        }
+        timed = [
             HeardWord(word.text, start, end, joined=word.joined, confidence=decoded.confidence)
             for word, (start, end) in zip(words, forced.spans, strict=True)
         ]
+        return _Answer(timed if guards.is_spoken(forced) else [], languages)
 
 
 def _open_spans(speech: Speech, heard: Sequence[HeardWord] | None, chunk_s: float) -> Iterator[Span]:
@@ -114,13 +124,15 @@ def _open_spans(speech: Speech, heard: Sequence[HeardWord] | None, chunk_s: floa
     sound = speech.activity.sound._replace(bursts=speech.activity.voices)
     whole = [Span(0.0, speech.duration_s)]
     for span in whole if heard is None else wordless_sound(heard, sound, speech.duration_s):
-        yield from split(span, sound, chunk_s)
+        yield from split(span, sound, _CUT_AT_A_PAUSE * chunk_s, chunk_s)
 
 
-def _recognition(speech: Speech, heard: Sequence[HeardWord]) -> Recognition:
+def _recognition(speech: Speech, heard: Sequence[HeardWord], votes: dict[str, float]) -> Recognition:
     words = sorted(heard, key=lambda word: word.start)
     for index in range(1, len(words)):
         if guards.run_together(words[index - 1].text, words[index].text):
             words[index] = replace(words[index], joined=True)
     snapped = snap(words, speech.activity.voices, speech.duration_s)
-    return Recognition(snapped, tuple(round(word.confidence, 3) for word in words), is_forced=True)
+    confidences, total = tuple(round(word.confidence, 3) for word in words), sum(votes.values())
+    languages = notable({code: seconds / total for code, seconds in votes.items()})
+    return Recognition(snapped, confidences, audio_languages=languages, is_forced=True)

@@ -2,11 +2,12 @@
 
 import numpy as np
 import pytest
+from msgspec.structs import replace
 
 from packer import audio
 from packer.core.hardware import Placement, precision_on
 from packer.core.records import Word
-from packer.core.text import joined_text, tokens, word_error_rate
+from packer.core.text import joined_text, word_error_rate
 from packer.core.timebase import SPEECH_RATE
 from packer.models.activity import find_activity
 from packer.models.asr.chunks import Speech
@@ -67,6 +68,15 @@ def test_a_text_is_timed_by_forcing_whatever_times_it_came_with(aligner, clips, 
     assert words[5].start - words[4].end > 0.8
 
 
+def test_a_text_that_the_decoder_cannot_read_at_once_is_forced_in_turns(aligner, clips, monkeypatch):
+    one = speech(clips[0])
+    at_once = aligner.force(one, MODERN.split(), Span(0, one.duration_s))
+    monkeypatch.setattr(aligner.model, "config", replace(aligner.model.config, max_target_positions=30))
+    in_turns = aligner.force(one, MODERN.split(), Span(0, one.duration_s))
+    assert in_turns != at_once
+    np.testing.assert_allclose(in_turns.spans, at_once.spans, atol=0.08)
+
+
 def test_a_long_text_is_cut_into_windows_around_speech_that_it_lacks(aligner, clips):
     whole = speech(*[clips[0]] * 30)
     rough = [Word("modern", n / 2, n / 2 + 0.5, 0, 0) for n in range(114) if not 40 <= n < 44]
@@ -84,12 +94,12 @@ def test_a_looping_translated_or_invented_text_does_not_pass_for_spoken(aligner,
         (noise, "Thank you."),
     ):
         one = speech(samples)
-        assert not guards.is_spoken(aligner.force(one, list(tokens(text)), Span(0, one.duration_s))), text
+        assert not guards.is_spoken(aligner.force(one, text.split(), Span(0, one.duration_s))), text
 
 
 def test_a_stretch_that_was_skipped_is_heard_again(recogniser, clips, monkeypatch):
     answers = iter([MODERN, SURPASSED])
-    monkeypatch.setattr(recogniser._decoder, "decode", lambda chunks, _: [Decoded(next(answers), 0.9)])
+    monkeypatch.setattr(recogniser._decoder, "decode", lambda chunks, _: [Decoded(next(answers), 0.9, {})])
     [heard] = recogniser.recognise([speech(clips[0], silence(0.4), clips[1])])
     assert joined_text(heard.words) == f"{MODERN} {SURPASSED}"
     assert heard.words[3].end < 2 < heard.words[4].start
@@ -97,4 +107,5 @@ def test_a_stretch_that_was_skipped_is_heard_again(recogniser, clips, monkeypatc
 
 def test_decoding_gives_up_on_more_text_than_the_time_can_hold(recogniser, clips, monkeypatch):
     monkeypatch.setattr(guards, "_CHARACTERS_A_SECOND", 1)
-    assert recogniser._decoder.decode([clips[0][:, 0]], "en") == [None]
+    [decoded] = recogniser._decoder.decode([clips[0][:, 0]], "en")
+    assert decoded.text == "" and decoded.languages["en"] > 0.9
