@@ -144,7 +144,9 @@ def _check_references(clips: Clips, spans: Spans, sounds: Rows, findings: Findin
             findings.add("leak-reference", f"{opening} is in {splits[other]}, not {splits[row]}.", ids[row])
         elif not voices[row] or voices[other] != voices[row]:
             findings.add("reference", f"{opening} is not known to have its voice.", ids[row])
-        elif sounds[other] == sounds[row] or spans.overlap(row, other):
+        elif spans.overlap(row, other) or (
+            sounds[other] == sounds[row] and spans.recordings[other] != spans.recordings[row]
+        ):
             findings.add("reference", f"{opening} has its own audio.", ids[row])
         elif scenarios[other] == scenarios[row] and said[other] == said[row]:
             findings.add("reference", f"{opening} has its own scenario and words.", ids[row])

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable
 import numpy as np
 from rapidfuzz.distance import Levenshtein
 
-from packer.core.arrays import Mask, Rows, to_numpy
+from packer.core.arrays import Rows, to_numpy
 from packer.core.text import comparable_words
 from packer.corpus import Corpus
 
@@ -26,8 +26,12 @@ def choose_references(
     """
     voices = to_numpy(corpus["voice"].take(rows).dictionary_encode().indices.fill_null(-1))
     order = np.argsort(voices, kind="stable")[np.count_nonzero(voices < 0) :]
-    rings = _Rings(corpus, rows[order], voices[order])
-    found = rings.search(np.arange(len(order)), [scenarios, sounds])
+    rings = _Rings(corpus, rows[order], voices[order], sounds)
+    runs = rings.runs(scenarios)
+    found = rings.search(
+        np.arange(len(order)),
+        lambda ones, ahead: runs[ahead] * (scenarios[ones] == scenarios[rings.clips[ahead]]),
+    )
     if len(lacking := np.flatnonzero((found < 0) & (rings.count > 1))):
         needed = rings.clips[np.isin(rings.first, rings.first[lacking])]
         said = {
@@ -35,12 +39,12 @@ def choose_references(
             for row, text in zip(needed.tolist(), transcripts(needed), strict=True)
         }
 
-        def have_other_words(ones: Rows, others: Rows) -> Mask:
-            pairs = zip(ones.tolist(), others.tolist(), strict=True)
+        def have_like_words(ones: Rows, ahead: Rows) -> Rows:
+            pairs = zip(ones.tolist(), rings.clips[ahead].tolist(), strict=True)
             shares = (Levenshtein.normalized_similarity(said[a].split(), said[b].split()) for a, b in pairs)
-            return np.fromiter(shares, float, len(ones)) < _MOST_SIMILAR
+            return (np.fromiter(shares, float, len(ones)) >= _MOST_SIMILAR).astype(np.intp)
 
-        found[lacking] = rings.search(lacking, [sounds], have_other_words)
+        found[lacking] = rings.search(lacking, have_like_words)
     chosen = np.full(len(rows), -1)
     chosen[order] = found
     return chosen
@@ -49,45 +53,46 @@ def choose_references(
 class _Rings:
     """The clips of each voice in a ring, in which each looks ahead for its reference."""
 
-    def __init__(self, corpus: Corpus, clips: Rows, voices: Rows) -> None:
+    def __init__(self, corpus: Corpus, clips: Rows, voices: Rows, sounds: Rows) -> None:
         self.clips = clips
         self.first = np.searchsorted(voices, voices)  # for each position, that of its voice's first clip
         self.count = np.searchsorted(voices, voices, side="right") - self.first
+        self._sounds, self._sound_runs = sounds, self.runs(sounds)
         self._recordings = to_numpy(corpus["sha256"])
         self._starts, self._ends = (
             to_numpy(corpus["start"].fill_null(0)),
             to_numpy(corpus["end"].fill_null(np.inf)),
         )
 
-    def search(
-        self, positions: Rows, labels: list[Rows], fits: Callable[[Rows, Rows], Mask] | None = None
-    ) -> Rows:
-        """For each position, the row of the next clip that differs in every label and does not overlap."""
+    def search(self, positions: Rows, unfit: Callable[[Rows, Rows], Rows]) -> Rows:
+        """For each position, the row of the next clip with other audio that fits.
+
+        `unfit` is given clips and their candidates' positions, and says how many to pass: 0 for a fit one.
+        """
         found, steps = np.full(len(positions), -1), np.ones(len(positions), np.intp)
-        runs = [self._run_left(label[self.clips]) for label in labels]
         seeking = np.arange(len(positions))
         for _ in range(_TRIES):
             if not len(seeking := seeking[steps[seeking] < self.count[positions[seeking]]]):
                 break
             own = positions[seeking]
             ahead = self.first[own] + (own - self.first[own] + steps[seeking]) % self.count[own]
-            one, other = self.clips[own], self.clips[ahead]
-            skips = self._overlap(one, other).astype(np.intp)
-            for label, run_left in zip(labels, runs, strict=True):
-                skips = np.maximum(skips, run_left[ahead] * (label[one] == label[other]))
-            if fits:
-                skips[skips == 0] = ~fits(one[skips == 0], other[skips == 0])
-            found[seeking[skips == 0]] = other[skips == 0]
+            skips = np.maximum(self._same_audio(self.clips[own], ahead), unfit(self.clips[own], ahead))
+            found[seeking[skips == 0]] = self.clips[ahead[skips == 0]]
             steps[seeking] += skips
             seeking = seeking[skips > 0]
         return found
 
-    def _overlap(self, one: Rows, other: Rows) -> Mask:
-        meet = (self._starts[one] < self._ends[other]) & (self._starts[other] < self._ends[one])
-        overlap: Mask = meet & (self._recordings[one] == self._recordings[other])
-        return overlap
+    def _same_audio(self, one: Rows, ahead: Rows) -> Rows:
+        """Within a recording the times decide: a row of overlapping spans all count as one sound."""
+        other, starts, ends = self.clips[ahead], self._starts, self._ends
+        is_one_file = self._recordings[one] == self._recordings[other]
+        is_other_span = is_one_file & ((starts[one] != starts[other]) | (ends[one] != ends[other]))
+        is_copy = (self._sounds[one] == self._sounds[other]) & ~is_other_span
+        overlaps = is_one_file & (starts[one] < ends[other]) & (starts[other] < ends[one])
+        return np.where(is_copy, self._sound_runs[ahead], overlaps)
 
-    def _run_left(self, labels: Rows) -> Rows:
+    def runs(self, labels: Rows) -> Rows:
         """How many clips it is to the end of each run of one label, so that a run is passed in one step."""
+        labels = labels[self.clips]
         ends = np.flatnonzero((np.diff(labels, append=-1) != 0) | (np.diff(self.first, append=-1) != 0)) + 1
         return np.repeat(ends, np.diff(ends, prepend=0)) - np.arange(len(labels))

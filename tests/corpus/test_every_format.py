@@ -370,5 +370,5 @@ def test_chains_keep_the_splits_of_their_own_spans(home, tmp_path, build):
     manifest = write_jsonl(tmp_path / "clips.jsonl", rows)
     (tmp_path / "held.txt").write_text("1")
     release = build(manifest, cache=home / "cache", ratios="100,0,0", holdout=tmp_path / "held.txt").path
-    mined = mine(Input(manifest), tmp_path / "out", RISING, Options(render=Splitting(releases=[release])))
+    mined = mine(Input(manifest), tmp_path / "out", RISING, Options(render=Splitting(release=release)))
     assert [card.rendering.split for card in mined.cards] == ["train", "test"]

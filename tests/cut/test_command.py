@@ -13,7 +13,7 @@ from packer.audio import Audio
 from packer.core.errors import DataError
 from packer.core.text import word_error_rate
 from packer.core.timebase import SPEECH_RATE, frame_count
-from packer.corpus import Input
+from packer.corpus import Input, open_corpus
 from packer.cut.plan import Lengths
 from packer.models import vad
 from packer.models.asr import Recogniser, listener
@@ -193,3 +193,35 @@ def test_what_a_part_or_an_earlier_run_recognised_is_not_recognised_again(take, 
         assert command.listen_to_part(Input(take, voice="anna"), settings, runner) == 1
     cuts = cut(Input(take, voice="anna"), take.parent / "out", Lengths(3, 6), NoModels, cached_only=True)
     assert [row["transcript"] for row in lines_of(cuts.manifest)] == LINES
+
+
+def test_a_second_cut_destroys_nothing_unasked(take, tmp_path):
+    def source(name):
+        return Input(write_manifest(tmp_path, {"id": "talk", "audio": name, "words": WORDS}), voice="anna")
+
+    audio.write(tmp_path / "other.wav", Audio(audio.decode(take).samples / 2, RATE))
+    manifest = cut(source("take.wav"), out := tmp_path / "out", Lengths(3, 6)).manifest
+    with pytest.raises(packer.UsageError, match="1 other input, such as 'talk'"):
+        cut(source("other.wav"), out)
+    (out / "fixed.jsonl").write_bytes(manifest.read_bytes())
+    for own in (out / "fixed.jsonl", out / "audio"):
+        with pytest.raises(packer.UsageError, match="would replace the input"):
+            cut(Input(own), out, replace=True)
+    manifest.write_text(manifest.read_text().replace("ferry", "Ferry"))
+    with pytest.raises(packer.UsageError, match=r"clips\.jsonl was edited"):
+        cut(source("take.wav"), out)
+    assert len(lines_of(cut(source("other.wav"), out, Lengths(10, 40), replace=True).manifest)) == 1
+
+
+def test_pieces_stay_together_without_their_manifest(take, tmp_path):
+    def labels(path):
+        with open_corpus(Input(path)) as corpus:
+            assert len(corpus) == 4
+            return {(clip.subset, clip.scenario, clip.split) for clip in corpus.clips()}
+
+    row = {"audio": "take.wav", "words": WORDS, "subset": "sea", "scenario": "ferry", "split": "test"}
+    cut(Input(write_manifest(tmp_path, row), voice="anna"), tmp_path / "pieces", Lengths(3, 6))
+    run_packer("init", "pieces", cwd=tmp_path)
+    assert labels(tmp_path / "clips.csv") == labels(tmp_path / "pieces/audio") == {("sea", "ferry", "test")}
+    (home,) = (tmp_path / "pieces/audio").rename(tmp_path / "moved").iterdir()
+    assert labels(tmp_path / "moved") == labels(home) == {(None, home.name, None)}

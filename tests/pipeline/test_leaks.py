@@ -3,12 +3,14 @@
 import json
 
 import numpy as np
+import pyarrow as pa
 import pytest
 
 import packer
 from packer import DataError, UsageError, audio, open_release
 from packer.core.splits import SplitRule
 from packer.pipeline import leaks
+from packer.pipeline.references import choose_references
 from tests import copying
 from tests.corpora import fingerprint, make_rows, wav_bytes, write_jsonl
 from tests.pipeline.runners import NoModels
@@ -207,3 +209,25 @@ def test_a_copy_is_no_reference(with_copy, build, tmp_path):
     assert [example.reference_id for example in open_release(build(manifest, ratios="1,0,0").path)] == [
         None
     ] * 2
+
+
+def test_a_release_as_input_brings_its_fingerprints(with_copy, build, tmp_path):
+    old = build(write_jsonl(tmp_path / "old.jsonl", with_copy[::2]), out=tmp_path / "old", **HALVES).path
+    (tmp_path / "audio/0.wav").unlink()
+    (home := tmp_path / "more").mkdir()  # among several inputs, a folder called test_... would name a split
+    (tmp_path / "audio").rename(home / "audio")
+    new = write_jsonl(home / "new.jsonl", with_copy[1::2])
+    result = build([old, new], cache=tmp_path / "empty", **HALVES)
+    assert [(rejection.id, rejection.check) for rejection in result.rejections] == [("clip-1", "copy")]
+
+
+def test_thousands_of_rows_that_name_one_file_all_find_the_one_reference():
+    count = 20_001
+    cells = {name: pa.nulls(count, pa.float64()) for name in ("start", "end")}
+    cells |= {
+        "voice": pa.array(["anna"] * count),
+        "sha256": pa.array([b"a"] * (count - 1) + [b"b"], pa.binary(1)),
+    }
+    rows = np.arange(count)
+    chosen = choose_references(cells, rows, rows, rows // (count - 1), transcripts=None)
+    assert chosen.tolist() == [count - 1] * (count - 1) + [0]

@@ -94,7 +94,7 @@ def test_spans_that_overlap_in_two_splits_are_a_leak(build, save, other, leaks):
     first = {"id": "a", "offset": 0.1, "duration": 0.7, "scenario": "a", "split": "train"}
     manifest = save(first, other | {"id": "b", "scenario": "b", "split": "test"})
     if leaks:
-        with pytest.raises(DataError, match=r"train \('a'\) and test \('b'\)"):
+        with pytest.raises(DataError, match="'b' is given the split test, but overlaps 'a'"):
             build(manifest, NoModels, dry_run=True)
     else:
         assert build(manifest, NoModels, dry_run=True).planned == {"train": 1, "validation": 0, "test": 1}
