@@ -28,7 +28,7 @@ ROWS_PER_S, MOST_GB = 100_000, 1.5  # the targets
 
 def wav(seed: int, seconds: float, rate: int) -> bytes:
     file = io.BytesIO()
-    samples = np.random.default_rng(seed).uniform(-0.3, 0.3, (round(seconds * rate), 2))
+    samples = np.random.default_rng(seed).uniform(-0.3, 0.3, (round(seconds * rate), 8))
     soundfile.write(file, samples, rate, "FLOAT", format="WAV")
     return file.getvalue()
 
@@ -74,14 +74,14 @@ def tables(scratch: Path, rows: int) -> None:
 
 
 def parquet(scratch: Path, gigabytes: float) -> None:
-    """Row groups of 100 MB, as `datasets` writes them. A high rate keeps the codec's work small."""
-    path, size, clip = scratch / "audio.parquet", len(wav(0, 1, 192_000)), 0
+    """Row groups of 100 MB, as `datasets` writes them. Eight channels keep the codec's work small."""
+    path, size, clip = scratch / "audio.parquet", len(wav(0, 0.25, 192_000)), 0
     labels = {"language": "en", "caption": "Noise.", "words": "[]"}
     schema = pa.Table.from_pylist([{"audio": {"bytes": b"", "path": ""}, **labels}]).schema
     with pq.ParquetWriter(path, schema) as writer:
         while clip * size < gigabytes * 1e9:
             seeds = range(clip, clip := clip + 100_000_000 // size)
-            rows = [{"audio": {"bytes": wav(n, 1, 192_000), "path": f"{n}.wav"}, **labels} for n in seeds]
+            rows = [{"audio": {"bytes": wav(n, 0.25, 192_000), "path": f"{n}.wav"}, **labels} for n in seeds]
             writer.write_table(pa.Table.from_pylist(rows, schema))
     del rows
     shutil.rmtree(scratch / ".packer-cache", ignore_errors=True)

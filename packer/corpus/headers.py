@@ -59,7 +59,8 @@ def column_name(header: str) -> str:
 
 
 def is_common_voice(headers: Iterable[str]) -> bool:
-    return {"client_id", "sentence"} <= set(map(column_name, headers))
+    names = set(map(column_name, headers))
+    return "client_id" in names and not names.isdisjoint(("sentence", "up_votes"))
 
 
 @lru_cache(64)

@@ -16,7 +16,7 @@ from packer.corpus import Input, open_corpus
 from packer.corpus.formats import sections
 from packer.corpus.overlooked import check_nothing_overlooked
 from packer.corpus.splitnames import split_of_name
-from tests.corpora import sha256, wav_bytes, write_jsonl
+from tests.corpora import make_rows, sha256, wav_bytes, write_jsonl
 from tests.corpus import layouts
 from tests.corpus.layouts import LAYOUTS, expected, line, put, summary
 from tests.corpus.reading import read, rejections
@@ -163,6 +163,27 @@ def test_column_names_the_cells_of_a_list(tmp_path, delimiter):
     listed = line(tmp_path / "list.txt", delimiter.join(["a.wav", "text", "12", "calm"]))
     (found,) = read(listed, columns=("transcript=2", "voice=3"))
     assert found.record == {"id": "a", "transcript": "text", "voice": "12", "column 4": "calm"}
+
+
+def test_lines_above_a_list_and_a_column_of_names(tmp_path):
+    layouts.piper(tmp_path)
+    listed = tmp_path / "metadata.csv"
+    put(listed, "sep=|\nOur takes||\n\n" + listed.read_text("utf-8"))
+    assert summary(tmp_path) == expected(splits=False)
+    with pytest.raises(DataError, match="more than one way"):
+        read(put(listed, "1|linda\n2|karl\n3|linda\n"))
+
+
+def test_parquet_with_audio_gives_the_shards_of_a_plain_manifest(tmp_path, build):
+    rows = [row | {"events": []} for row in make_rows(tmp_path, 5)]
+    inside = [
+        row | {"audio": {"bytes": (tmp_path / row["audio"]).read_bytes(), "path": None}} for row in rows
+    ]
+    pq.write_table(pa.Table.from_pylist(inside), tmp_path / "a.parquet", row_group_size=2)
+    embedded = build(tmp_path / "a.parquet", out=tmp_path / "embedded")
+    plain = build(write_jsonl(tmp_path / "m.jsonl", rows), cache=tmp_path / "other-cache")
+    assert embedded.run.encoded_clips == plain.run.encoded_clips == 5
+    assert embedded.manifest.shards == plain.manifest.shards
 
 
 def test_a_line_with_a_cell_too_many_or_too_few_is_rejected(tmp_path):

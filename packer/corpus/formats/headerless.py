@@ -79,10 +79,14 @@ def read_list(listing: Listing, path: Path) -> tuple[Part, Path]:
         return Part("list", path, ()), path.parent
     delimiter = delimited.likely_delimiter(written)
     is_quoted = delimiter != "|" or all(line.startswith('"') for line in written)
-    dialect = Dialect(delimiter, (), 1, is_quoted and (delimiter != "\t" or written[0].startswith('"')))
+    if above := _lines_above(top, delimiter):
+        listing.remarks.append(f"{path.name} starts at line {above + 1}: the lines above it are not cells.")
+    dialect = Dialect(
+        delimiter, (), above + 1, is_quoted and (delimiter != "\t" or written[0].startswith('"'))
+    )
     rows: list[list[str]] = []
     with suppress(DataError):  # the sample may end inside a quoted cell; reading it all finds real faults
-        rows.extend(filter(None, (_trimmed(c) for _, c in delimited.split_lines(top, dialect, path))))
+        rows.extend(filter(None, (_trimmed(c) for _, c in delimited.split_lines(top[above:], dialect, path))))
     width = max(Counter(map(len, rows)).most_common(), key=lambda seen: seen[::-1], default=(1, 0))[0]
     rows = [row for row in rows if len(row) == width] or [[written[0].strip()]]
 
@@ -105,16 +109,25 @@ def read_list(listing: Listing, path: Path) -> tuple[Part, Path]:
     names = [f"{name}.wav" if is_named_by_id and suffix_of(name) not in AUDIO else name for name in typed]
     inside = ("wavs", "", *_AUDIO_FOLDERS[1:]) if "/" not in names[0] else ()
     home = listing.home(path, listing.audio_folder(path, names, inside))
-    batches = text_batches(path, Dialect(delimiter, ("",) * width, 1, dialect.is_quoted))
+    batches = text_batches(path, Dialect(delimiter, ("",) * width, above + 1, dialect.is_quoted))
     sections = (_Lines(listing.shown(path), home, *batch, cells, is_named_by_id) for batch in batches)
     sources = {name: f"cell {number + 1}" for name, number in ({"id": cells["audio"]} | cells).items()}
     return Part(layout, path, sections, sources), listing.spanned(path, home, names)
 
 
+def _lines_above(top: list[str], delimiter: str) -> int:
+    """A title, or Excel's `sep=|`. In a list of bare paths there are none."""
+    for number, line in enumerate(top):
+        cells = _trimmed(line.split(delimiter))
+        if len(cells) > 1 or any(suffix_of(cell) in AUDIO for cell in cells):
+            return number if any(map(str.strip, top[:number])) else 0
+    return 0
+
+
 def _judge(rows: list[list[str]]) -> tuple[str, Cells] | None:
     """The layout and its cells, unless the lines could be read in another way too."""
     match list(zip(*rows, strict=True))[1:]:
-        case [text] if _most(map(_PROSE.search, text)) or not _are_voices(text, need_repeats=True):
+        case [text] if _most(map(_PROSE.search, text)) or not (_are_voices(text) and _are_labels(text)):
             return "LJSpeech list", {"audio": 0, "transcript": 1}
         case [one, other] if _most(
             not a or fuzz.ratio(a.lower(), b.lower()) >= _SAME_TEXT for a, b in zip(one, other, strict=True)
@@ -141,14 +154,19 @@ def _repeat(one: Sequence[str], other: Sequence[str]) -> bool:
     return len(set(one)) * 2 <= len(set(other))
 
 
-def _are_voices(cells: Sequence[str], need_repeats: bool = False) -> bool:
+def _are_labels(cells: Sequence[str]) -> bool:
+    """Single words may be texts too, but seldom numbers, or the same word twice."""
+    return all(map(str.isdecimal, cells)) or len(set(cells)) < len(cells)
+
+
+def _are_voices(cells: Sequence[str]) -> bool:
     distinct = set(cells) - {""}
     if any(map(_SENTENCE_END.search, distinct)):
         return False
     if all(map(str.isdecimal, distinct)):
         return True
     repeat = len(distinct) * 2 <= len(cells) and all(len(cell.split()) <= 4 for cell in distinct)
-    return repeat or (not need_repeats and all(map(_NAME.fullmatch, distinct)))
+    return repeat or all(map(_NAME.fullmatch, distinct))
 
 
 def _is_language(cell: str) -> bool:

@@ -24,7 +24,7 @@ from packer.corpus.formats.sections import (
     text_batches,
 )
 from packer.corpus.headers import column_name, is_common_voice, is_known, renamed, sort_headers
-from packer.corpus.listing import Listing, walk
+from packer.corpus.listing import AUDIO, Listing, suffix_of, walk
 from packer.corpus.rows import Home, Input, Part, Row, Section
 from packer.corpus.splitnames import split_of_name
 
@@ -122,7 +122,10 @@ def read_manifest(listing: Listing, path: Path) -> _Table:
         return _Table(*headerless.read_list(listing, path))
     else:
         if is_common_voice(dialect.header):
-            home = listing.home(path, listing.audio_folder(path, _first_paths(listing, path), ["clips"]))
+            names = _first_paths(listing, path)
+            home = listing.home(
+                path, listing.audio_folder(path, names, () if "/" in "".join(names) else ["clips"])
+            )
         sections = (TextLines(file, home, *batch) for batch in text_batches(path, dialect))
         part = Part("Common Voice" if is_common_voice(dialect.header) else "table", path, sections)
     # Only tables that were found by their content stand for more than their own folder.
@@ -171,7 +174,7 @@ def _first_paths(listing: Listing, path: Path) -> list[str]:
 
 
 def _lists_recordings(listing: Listing, path: Path) -> bool:
-    if _first_paths(listing, path):
+    if any(suffix_of(name.strip()) in AUDIO for name in _first_paths(listing, path)):
         return True
     with suppress(DataError):
         is_text = tables.kind_of(path) in (".csv", ".txt", ".list")

@@ -75,7 +75,7 @@ class _Rows(Section, frozen=True):
         content, name = (cell["bytes"], cell.get("path")) if isinstance(cell, dict) else (cell, None)
         if name and content and PureWindowsPath(name).root:  # it says where someone else kept the file
             name = PureWindowsPath(name).name
-        cells[audio] = name
+        cells[audio] = name or ""
         text = msgspec.json.encode(cells, enc_hook=str)
         origin = f"{self.file}, row {number + 1}"
         row = parse_record(text, origin, self.home, opened, (name or "") if content else None)
