@@ -65,7 +65,7 @@ class Account:
             yield from _item("Only kept", _some(layout.kept, most * 3))
         length = ("about " if self.is_estimated else "") + _length(self.seconds)
         faulty = f"; {_counted(self.rejected, 'row')} with faults" if self.rejected else ""
-        yield f"In all {_counted(self.clips, 'clip')}, {length}{faulty}"
+        yield f"Total: {_counted(self.clips, 'clip')}, {length}{faulty}"
         voiceless = f"{_counted(self.voiceless, 'clip')} without one" if self.voiceless else ""
         yield from _item(
             "Voices",

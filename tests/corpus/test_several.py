@@ -206,7 +206,7 @@ def test_the_account(tmp_path):
         "as Common Voice: 4 rows",
         "audio from path; language from locale; transcript from sentence; voice from client_id",
         "Only kept:   down_votes, sentence_id, up_votes",
-        "In all 4 clips, about 2 seconds",
+        "Total: 4 clips, about 2 seconds",
         "Voices:      3",
         "4 de",
         "2 train, 1 validation, 1 test",

@@ -56,7 +56,7 @@ def _recordings(path: Path) -> dict[str, str]:
         if audio.endswith("|"):
             raise DataError(
                 f"{path}: {key[:80]!r} is a command, and packer never runs one: {audio[:80]!r}. "
-                "Put the file's own path there: packer decodes FLAC, MP3 and SPHERE, and resamples."
+                "Put the file's own path there: packer decodes and resamples it."
             )
         if _IN_AN_ARCHIVE.search(audio):
             raise DataError(

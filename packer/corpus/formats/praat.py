@@ -32,13 +32,17 @@ def grid_cells(path: Path, recording: str, transcript: str) -> list[dict[str, An
     }
     if words := _by_speaker(tiers, _WORDS):
         return _timed(path, words, recording, transcript)
-    if transcript:
-        return []
     others = {name: tier for name, tier in tiers.items() if not _NOT_TEXT.fullmatch(name)}
     utterances = _by_speaker(tiers, _TEXT) or others
+    if transcript and (len(utterances) < 2 or not _take_turns(utterances)):
+        return []
     if tiers and not utterances:
         raise ClipError(f"{path.name} has no tier of words or utterances, only {', '.join(tiers)}")
-    _check_turns(path, utterances)
+    if not _take_turns(utterances):
+        raise ClipError(
+            f"the tiers of {path.name} ({', '.join(utterances)}) cover the same time, so they are not "
+            "speakers; call the one with the spoken text `text`"
+        )
     clips = [
         {"start": start, "end": end, "transcript": text} | _voice("voice", speaker, recording)
         for speaker, intervals in utterances.items()
@@ -80,12 +84,8 @@ def _timed(
     return [{"words": words} | (_voice("voice", next(iter(tiers)), recording) if len(tiers) == 1 else {})]
 
 
-def _check_turns(path: Path, tiers: dict[str, list[Interval]]) -> None:
+def _take_turns(tiers: dict[str, list[Interval]]) -> bool:
     """Speakers take turns. Tiers that cover the same time are layers, such as a text and its translation."""
     intervals = sorted(interval for tier in tiers.values() for interval in tier)
     shared_s = sum(max(min(one.end, other.end) - other.start, 0) for one, other in pairwise(intervals))
-    if shared_s * 3 > sum(interval.end - interval.start for interval in intervals):
-        raise ClipError(
-            f"the tiers of {path.name} ({', '.join(tiers)}) cover the same time, so they are not speakers; "
-            "call the one with the spoken text `text`"
-        )
+    return shared_s * 3 <= sum(interval.end - interval.start for interval in intervals)
