@@ -17,7 +17,7 @@ from packer.corpus import Clip
 from packer.cut.passages import Passages, find_passages
 from packer.cut.plan import Lengths, atom_spans, plan
 from packer.cut.subtitles import find_subtitles, read_subtitles
-from packer.cut.turns import given_turns, without_overlap
+from packer.cut.turns import given_turns, main_speaker, without_overlap
 from packer.instruction import fit_to_duration
 from packer.instruction.checks import (
     OTHER_LANGUAGE,
@@ -93,6 +93,10 @@ def divide(
     activity, recognition, voiceprints, _ = results
     if duration_s < lengths.min_s:
         raise ClipError(f"it lasts {duration_s:.2f} s, which is less than --min-seconds {lengths.min_s:g}")
+    if (
+        count_speakers(notes.turns or ()) > 1
+    ):  # where people talk at once, their words come one after the other
+        notes = replace(notes, words=tuple(sorted(notes.words or (), key=_start)))
     language = clip.language or (recognition and spoken_language(recognition)) or None
     words_from, text = _text_of(clip, notes) if recognition else ("given", None)
     speech = _speech(
@@ -147,6 +151,8 @@ def _passages(
 ) -> tuple[str, Passages]:
     """With where the speakers come from: given turns, else a stated voice, else the channels or the model."""
     source, turns = given_turns(clip, notes)
+    # A span's stated voice is its main speaker's, and so is a label that is spelled like it.
+    stated = main_speaker(turns) if turns and clip.voice and clip.bounds != WHOLE else clip.voice
     if turns and (not clip.voice or count_speakers(turns) > 1):
         turns = without_overlap(turns)
     elif results.voiceprints is None or speakers == 1:
@@ -157,7 +163,8 @@ def _passages(
         source, turns = "found", find_turns(results.voiceprints, speakers)
         if results.channel_turns and count_speakers(turns) <= 2:  # else some share a channel
             source, turns = "channels", without_overlap(results.channel_turns)
-    return source, find_passages(atom_spans(notes), turns, duration_s)
+    spoken, doubtful = find_passages(atom_spans(notes), turns, duration_s)
+    return source, Passages([(room, None if who == stated else who) for room, who in spoken], doubtful)
 
 
 def _start(item: Word | Event | Span) -> float:

@@ -5,7 +5,7 @@ import io
 import math
 import os
 import re
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from itertools import pairwise
 from pathlib import Path
@@ -20,6 +20,7 @@ from packer.core.limits import MAX_RECORD_BYTES
 from packer.core.records import Notes, Turn, Word
 from packer.core.text import comparable_words, tokens
 from packer.corpus import Clip
+from packer.corpus.formats.praat import grid_cells
 
 _VOICE_TAG = re.compile(r"<v(?:\.[^\s>]*)?\s+([^>]*)>")
 _TAG = re.compile(r"<[^>]*>")
@@ -31,18 +32,32 @@ def given_turns(clip: Clip, notes: Notes) -> tuple[str, list[Turn]]:
     """Where the turns come from, and any turns, which may overlap. The notes must have timed words."""
     recording = None if clip.recording.member else Path(clip.recording.path)
     if recording and (rttm := _beside(recording, ".rttm")):
-        offset_s = clip.start or 0
-        turns = read_rttm(rttm, recording.stem)
-        return rttm.name, [
-            replace(turn, start=turn.start - offset_s, end=turn.end - offset_s) for turn in turns
-        ]
+        return rttm.name, _in_clip(read_rttm(rttm, recording.stem), clip)
     if notes.turns:
         return "given", list(notes.turns)
     if recording and clip.bounds == WHOLE:
         vtt = _beside(recording, ".vtt") or _beside(recording, f".{clip.language}.vtt")
         if vtt and (turns := vtt_turns(vtt, notes.words or ())):
             return vtt.name, turns
+    if recording and clip.voice and clip.bounds != WHOLE and (grid := _beside(recording, ".TextGrid")):
+        # Each utterance is a clip already, but the other tiers may overlap it.
+        utterances = (cells for cells in grid_cells(grid, recording.stem, "") if "start" in cells)
+        return grid.name, _in_clip([Turn(u["start"], u["end"], u.get("voice")) for u in utterances], clip)
     return "", []
+
+
+def main_speaker(turns: Sequence[Turn]) -> str | None:
+    seconds: defaultdict[str | None, float] = defaultdict(float)
+    for turn in turns:
+        seconds[turn.speaker] += turn.end - turn.start
+    return max(seconds, key=seconds.__getitem__)
+
+
+def _in_clip(turns: Sequence[Turn], clip: Clip) -> list[Turn]:
+    """From the file's time to the clip's."""
+    start, end = clip.start or 0, clip.end or math.inf
+    inside = (turn for turn in turns if turn.start < end and turn.end > start)
+    return [Turn(max(turn.start - start, 0), min(turn.end, end) - start, turn.speaker) for turn in inside]
 
 
 def without_overlap(turns: Sequence[Turn]) -> list[Turn]:
@@ -136,7 +151,10 @@ def _voiced_cues(path: Path) -> Iterator[tuple[str | None, str]]:
 
 
 def _beside(recording: Path, suffix: str) -> Path | None:
-    files = (recording.with_name(recording.stem + spelling) for spelling in (suffix, suffix.upper()))
+    files = (
+        recording.with_name(recording.stem + spelling)
+        for spelling in (suffix, suffix.lower(), suffix.upper())
+    )
     return next(filter(os.path.isfile, files), None)
 
 

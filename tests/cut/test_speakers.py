@@ -6,6 +6,7 @@ from contextlib import closing
 import numpy as np
 import pytest
 import soundfile
+from praatio import textgrid
 
 import packer
 from packer.core.errors import DataError
@@ -117,3 +118,18 @@ def test_a_long_recording_is_named_before_any_work(build, tmp_path, capsys):
     build(tmp_path / "long.wav", NoModels, language="en", dry_run=True, ratios="1,0,0")
     assert "'long' lasts 3 minutes" in (said := capsys.readouterr().err)
     assert "--cut" in said
+
+
+def test_a_textgrids_utterance_keeps_its_voice_and_loses_what_another_tier_overlaps(tmp_path):
+    soundfile.write(tmp_path / "take.wav", np.zeros(8000 * 20), 8000)
+    grid = textgrid.Textgrid()
+    for name, interval in {"anna": (2, 16, "la la"), "ben": (8, 9, "yes")}.items():
+        grid.addTier(textgrid.IntervalTier(name, [interval], 0, 20))
+    grid.save(str(tmp_path / "take.TextGrid"), "long_textgrid", includeBlankSpaces=True)
+    words = [{"text": "la", "start": at / 2, "end": at / 2 + 0.4} for at in range(28)]
+    row = {"audio": "take.wav", "start": 2, "end": 16, "voice": "anna", "words": words, "events": []}
+    cuts = cut(Input(write_manifest(tmp_path, row)), tmp_path / "out", runner=NoModels)
+    assert [row["voice"] for row in lines_of(cuts.manifest)] == ["anna", "anna"]
+    assert [(line.start, line.end) for line in cuts.accounts[0].left_out if line.reason == "overlap"] == [
+        (6, 6.9)
+    ]
