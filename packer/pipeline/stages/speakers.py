@@ -24,7 +24,8 @@ class FindingAnyVoices(FindingVoices, frozen=True):
     """Also in an author's timeline, if it does not say who speaks."""
 
     def wanted(self, corpus: Corpus) -> Mask:
-        return super().wanted(corpus) | to_numpy(corpus["voice"].is_null())
+        wanted: Mask = super().wanted(corpus) | to_numpy(corpus["voice"].is_null())
+        return wanted
 
 
 class _OfUnknownVoices(Stage, frozen=True):
