@@ -15,7 +15,7 @@ from packer.core.timebase import PAUSE_S, SPEECH_RATE, to_samples
 from packer.models import vad
 from packer.models.sound import STEP_S, Sound, Span, find_sound, runs, steps
 
-ACTIVITY_VERSION = 1  # raise it when `find_activity` would give other bytes
+ACTIVITY_VERSION = 2  # raise it when `find_activity` or `voice_in` would give other results
 
 # Heuristics, tuned on real speech: `scripts/bench_truth.py` and `bench_align.py` measure a change to them.
 _SURE, _LIKELY, _UNLIKELY, _ABSENT = 90, 50, 35, 10  # percent
@@ -26,9 +26,11 @@ _CLEAR_DB = 21.0  # in a gap that is so far under the speech around it, nothing 
 _HIDDEN_S_A_DB = 0.03  # a louder gap must be this much longer to be believed
 _AROUND_S = 5.0
 
-# A span is worth listening to if it has sound for _LOUD_S that is within 25 dB of the loudest around it.
-_LEVEL_S, _LOUD_S, _LOUD_SHARE = 0.02, 0.1, 10**-2.5
-_CONTEXT_S, _BLOCK_S = 0.5, 30.0
+# A span is worth listening to if it has sound for _LOUD_S that stands out from what is around it.
+_LEVEL_S, _LOUD_S = 0.02, 0.1
+_LOUD_SHARE, _AUDIBLE_SHARE = 10**-2.5, 10**-4  # of the loudest power: 25 and 40 dB under it
+_OVER_FLOOR = 10**1.1  # 11 dB
+_CONTEXT_S, _WARM_UP_S, _BLOCK_S = 0.5, 0.2, 30.0
 
 
 @dataclass(frozen=True, eq=False)
@@ -114,28 +116,33 @@ def find_activity(speech: Waveform) -> Activity:
 
 
 def voice_in(clip: Waveform, rate: int, spans: Iterable[Span]) -> float:
-    """Nearly `find_activity(clip).voice_s(spans)`, at any rate, and far sooner if the spans are quiet."""
-    frame = to_samples(_LEVEL_S, rate)
+    """Nearly `find_activity(clip).voice_s(spans)`, at any rate. The model hears only what is loud in them."""
+    block = to_samples(_BLOCK_S, rate)
+    ranges = (range(to_samples(span.start, rate), to_samples(span.end, rate)) for span in spans)
+    return sum(
+        _voice_s(clip, rate, first, min(first + block, r.stop)) for r in ranges for first in r[::block]
+    )
 
-    def power(start: int, end: int) -> NDArray[np.float32]:
-        samples = clip[start:end]
-        frames = samples[: len(samples) // frame * frame].reshape(-1, frame * samples.shape[1])
-        return np.asarray(np.einsum("fs,fs->f", frames, frames))
 
-    found_s = 0.0
-    for span in spans:
-        start, end = to_samples(span.start, rate), to_samples(span.end, rate)
-        context, block = to_samples(_CONTEXT_S, rate), to_samples(_BLOCK_S, rate)
-        for first in range(start, end, block):
-            last, since = min(first + block, end), max(first - context, 0)
-            around = power(since, last + context)
-            inside = around[(first - since) // frame + 1 : (last - since) // frame - 1]
-            if (inside > around.max(initial=0) * _LOUD_SHARE).sum() * _LEVEL_S >= _LOUD_S:
-                excerpt = convert(Audio(clip[since : last + context], rate), SPEECH_RATE)
-                found_s += find_activity(excerpt).voice_s(
-                    [Span((first - since) / rate, (last - since) / rate)]
-                )
-    return found_s
+def _voice_s(clip: Waveform, rate: int, start: int, end: int) -> float:
+    frame, context = to_samples(_LEVEL_S, rate), to_samples(_CONTEXT_S, rate)
+    since = max(start - context, 0)
+    samples = clip[since : end + context]
+    frames = samples[: len(samples) // frame * frame].reshape(-1, frame * samples.shape[1])
+    power = np.einsum("fs,fs->f", frames, frames)
+    inside = np.arange((start - since) // frame + 1, min((end - since) // frame - 1, len(power)))
+    if not len(inside):
+        return 0.0
+    floor, peak = power.min(), power.max()
+    loud = inside[power[inside] > max(peak * _LOUD_SHARE, floor * _OVER_FLOOR)]
+    if len(loud) * _LEVEL_S < _LOUD_S:
+        return 0.0
+    first = max(loud[0] - round(_WARM_UP_S / _LEVEL_S), 0)
+    excerpt = Audio(samples[first * frame : (loud[-1] + 1) * frame], rate)
+    likely = vad.speech_probabilities(convert(excerpt, SPEECH_RATE)) >= _LIKELY / 100
+    audible = loud[0] + np.flatnonzero(power[loud[0] : loud[-1] + 1] > peak * _AUDIBLE_SHARE)
+    heard_at = ((audible - first) * frame / rate / vad.FRAME_S).astype(np.intp)
+    return float(likely.take(heard_at, mode="clip").sum() * frame / rate)
 
 
 def _slice(span: Span) -> slice:
