@@ -50,7 +50,7 @@ def checked_speech(
 ) -> Speech:
     """`heard` may be None only where the notes have words. Raises ClipError if their times are broken."""
     source: WordsSource
-    text_wer, listened, doubts = None, heard is not None, []
+    text_wer, mismatch, listened, doubts = None, None, heard is not None, []
     if notes.words is not None or heard is None:
         source = "given"
         words, events = _mended(notes, activity, duration_s, language)
@@ -68,7 +68,6 @@ def checked_speech(
         text_wer, mismatch = agreement(text.words, heard.words, language)
         if joined_text(heard.transcript) == joined_text(text.words):
             text = text._replace(words=heard.transcript)
-        doubts = [Doubt(TEXT_MISMATCH, reason) for reason in [mismatch or _unsaid(text)] if reason]
     else:
         spoken, tags = given.without_markup(heard.words, None)
         source, text = "recognised", TimedText(tuple(spoken))
@@ -77,9 +76,11 @@ def checked_speech(
 
     found = account(text, events, activity, duration_s, language, listened)
     is_right = bool(heard and source != "recognised" and _is_part_of_heard(text, heard, language))
+    # A long omission makes many letters differ, though the text is right as far as it goes.
+    if reason := (None if is_right and found.missing else mismatch) or _unsaid(text):
+        doubts.append(Doubt(TEXT_MISMATCH, reason))
     if found.missing:
-        # A long omission also makes many letters differ, but its time says more.
-        doubts.insert(0 if is_right else len(doubts), Doubt(MISSING_SPEECH, _lacks(found.missing, heard)))
+        doubts.append(Doubt(MISSING_SPEECH, _lacks(found.missing, heard)))
     if heard and language:
         other = other_language(heard, language, activity.voice_s(activity.voices), is_right)
         doubts[:0] = [Doubt(OTHER_LANGUAGE, other)] if other else []

@@ -58,6 +58,12 @@ def test_a_burst_takes_the_transcripts_tag(tag, label):
     assert check(Notes(words=(*FIRST, Word(tag, 1.8, 2.4), *LAST))).events == [Event(1.8, 2.4, label)]
 
 
+def test_a_text_that_lacks_most_of_the_speech_fails_only_that_check():
+    assert [doubt.check for doubt in check(Notes(transcript="we saw"), "quite well").doubts] == [
+        "missing_speech"
+    ]
+
+
 def test_a_given_event_explains_its_own_time():
     events = (Event(1.8, 2.4, "A laugh."),)
     speech = check(Notes(transcript=TEXT, events=events), "oh my")
