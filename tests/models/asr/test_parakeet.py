@@ -48,7 +48,7 @@ def test_timing_beats_stock(references, results):
     errors = timing_errors(references, [result.words for result in results])
     assert np.median(errors.pause_lengths) <= 250 / 2
     assert np.mean(errors.found) >= 0.9
-    assert sum(errors.invented) <= 3  # of 283 junctions; stock has 7
+    assert sum(errors.invented) <= 1  # of 283 junctions; stock has 7
     assert np.median(errors.beside_pauses) <= 40
     assert (np.percentile(errors.starts, [50, 90]) <= [64, 177]).all()
     assert (np.percentile(errors.ends, [50, 90]) <= [70, 200]).all()
