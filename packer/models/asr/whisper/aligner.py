@@ -9,6 +9,7 @@ from msgspec.structs import replace
 
 from packer.core.hardware import Placement
 from packer.core.records import Word
+from packer.core.text import Token
 from packer.models import pinned
 from packer.models.asr.chunks import MAX_CHUNK_S, Chunk, Speech
 from packer.models.asr.timing import snap
@@ -51,7 +52,7 @@ class Aligner:
         ]
 
     @torch.inference_mode()
-    def force(self, speech: Speech, words: Sequence[str], span: Span) -> forcing.Forced:
+    def force(self, speech: Speech, words: Sequence[Token], span: Span) -> forcing.Forced:
         """The words in a span of up to 30 s, timed from the start of the clip."""
         voices = parts_within(speech.activity.voices, span)
         sounds = [Span(start - span.start, end - span.start) for start, end in voices]
@@ -69,7 +70,7 @@ class Aligner:
         """Words for which there is no room, or one that no window can hold, keep their times."""
         if not FRAME_S <= span.seconds <= MAX_CHUNK_S:
             return list(words)
-        spans = self.force(speech, [word.text for word in words], span).spans
+        spans = self.force(speech, [Token(word.text, word.joined) for word in words], span).spans
         return [replace(word, start=start, end=end) for word, (start, end) in zip(words, spans, strict=True)]
 
     def _passages(self, speech: Speech, words: Sequence[Word]) -> Iterator[tuple[Sequence[Word], Span]]:

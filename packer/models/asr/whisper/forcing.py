@@ -16,6 +16,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from packer.core.records import Samples
+from packer.core.text import Token
 from packer.core.timebase import frame_count
 from packer.models.asr.whisper.features import FRAME_S, FRAME_SAMPLES
 from packer.models.asr.whisper.language import odds_after_start
@@ -33,6 +34,7 @@ _SHARPNESS = 0.7
 _OTHER_SOUND = 0.5  # where no letter scores this, the sound is not the text's
 _CLOSURE_S = 0.3  # a shorter silence may lie inside a word
 _CLOSURE_BONUS = 0.2  # what a rest in it scores over the letters beside it
+_BOUND_REST = 0.94  # in a script without spaces, a pause is likelier at a space or a punctuation mark
 _LEAST_REST_FRAMES = 3
 _FRAMES_A_LETTER = 1.5  # with less sound than this, letters may take no time
 
@@ -45,24 +47,31 @@ class Forced(NamedTuple):
 
 
 def force(
-    model: Whisper, samples: Samples, words: Sequence[str], language: str, sounds: Sequence[Span]
+    model: Whisper, samples: Samples, words: Sequence[Token], language: str, sounds: Sequence[Span]
 ) -> Forced:
     """Times from the start of the chunk, as `sounds` are, for as many words as the decoder can read."""
     opening, [space] = model.tokens.opening(language), model.encode_text(" ")
     room = model.config.max_target_positions - len(opening)
     text: list[int] = []
     letters: list[range] = []  # for each word, where it is in `text`
-    for word in words:
-        spelled = [token for char in _UNSPOKEN.sub("", word).lower() for token in model.encode_text(char)]
+    bound: set[int] = set()  # where words start that no space or punctuation sets apart
+    for before, word in pairwise([Token(""), *words]):
+        spelled = [
+            token for char in _UNSPOKEN.sub("", word.text).lower() for token in model.encode_text(char)
+        ]
         if text and len(text) + len(spelled) >= room:
             break
         # Also in a script that has no spaces: without one, the character after a pause is put before it.
         text += [space] if text and spelled else []
+        if word.joined and not _UNSPOKEN.match(before.text[-1:]):
+            bound.add(len(text))
         letters.append(range(len(text), min(len(text) + len(spelled), room)))
         text += spelled[:room]
     scores, at_start = _attention(model, samples, opening, text)
     no_speech = (model.decoder.embedding @ at_start).softmax(0)[model.tokens.no_speech]
-    return Forced(*_follow(scores, letters, sounds), float(no_speech), odds_after_start(model, at_start))
+    return Forced(
+        *_follow(scores, letters, bound, sounds), float(no_speech), odds_after_start(model, at_start)
+    )
 
 
 def _attention(
@@ -82,12 +91,14 @@ def _attention(
     return scores.cpu().numpy(), hidden[0, 0]
 
 
-def _follow(scores: Scores, letters: Sequence[range], sounds: Sequence[Span]) -> tuple[list[Span], float]:
+def _follow(
+    scores: Scores, letters: Sequence[range], bound: set[int], sounds: Sequence[Span]
+) -> tuple[list[Span], float]:
     """The span of each word, and the closeness."""
     spoken = [word for word in letters if word]
     if not spoken:
         return [Span(0.0, 0.0)] * len(letters), 0.0
-    times = iter(_word_frames(scores, spoken, _silence_bonus(sounds, scores.shape[1])))
+    times = iter(_word_frames(scores, spoken, bound, _silence_bonus(sounds, scores.shape[1])))
     spans, peaks, end = [], [], 0.0
     for word in letters:
         start, end = next(times) if word else (end, end)
@@ -96,7 +107,9 @@ def _follow(scores: Scores, letters: Sequence[range], sounds: Sequence[Span]) ->
     return spans, float(np.concatenate(peaks).mean())
 
 
-def _word_frames(scores: Scores, words: Sequence[range], bonus: Scores) -> list[tuple[float, float]]:
+def _word_frames(
+    scores: Scores, words: Sequence[range], bound: set[int], bonus: Scores
+) -> list[tuple[float, float]]:
     """The path goes through a rest, a word's letters, a rest, and so on.
 
     A space may be heard at the end of one word or the start of the next, so it lies on both sides of a rest.
@@ -112,7 +125,8 @@ def _word_frames(scores: Scores, words: Sequence[range], bonus: Scores) -> list[
         states += [*scores[before.start : before.stop], *(space if after else scores[end_of_text:])]
         least += [int(has_time)] * len(before)
         rests.append((len(states), len(space)))
-        states += [np.where(bonus > 0, np.minimum(beside + bonus, 1), _OTHER_SOUND), *space]
+        in_silence = np.minimum(beside + bonus, _BOUND_REST if after.start in bound else 1)
+        states += [np.where(bonus > 0, in_silence, _OTHER_SOUND), *space]
         least += [0] * (len(states) - len(least))
     edges = best_path(np.array(states), least)
     junctions: list[float] = []  # the end of one word, and the start of the next

@@ -107,7 +107,7 @@ class WhisperRecogniser:
         """It has no words, unless the text passes every guard."""
         text = decoded.text if guards.is_written_in(decoded.text, speech.language) else ""
         words = list(tokens(guards.with_own_punctuation(text)))
-        forced = self._aligner.force(speech, [word.text for word in words], span)
+        forced = self._aligner.force(speech, words, span)
         # Each model mistakes the language of some short clips, but seldom the same ones.
         languages = {
             code: (odd + forced.languages.get(code, 0)) / 2 for code, odd in decoded.languages.items()

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 from packer import audio
 from packer.core.hardware import Placement, precision_on
 from packer.core.records import Word
-from packer.core.text import joined_text, word_error_rate
+from packer.core.text import joined_text, tokens, word_error_rate
 from packer.core.timebase import SPEECH_RATE
 from packer.models.activity import find_activity
 from packer.models.asr.chunks import Speech
@@ -70,9 +70,9 @@ def test_a_text_is_timed_by_forcing_whatever_times_it_came_with(aligner, clips, 
 
 def test_a_text_that_the_decoder_cannot_read_at_once_is_forced_in_turns(aligner, clips, monkeypatch):
     one = speech(clips[0])
-    at_once = aligner.force(one, MODERN.split(), Span(0, one.duration_s))
+    at_once = aligner.force(one, list(tokens(MODERN)), Span(0, one.duration_s))
     monkeypatch.setattr(aligner.model, "config", replace(aligner.model.config, max_target_positions=30))
-    in_turns = aligner.force(one, MODERN.split(), Span(0, one.duration_s))
+    in_turns = aligner.force(one, list(tokens(MODERN)), Span(0, one.duration_s))
     assert in_turns != at_once
     np.testing.assert_allclose(in_turns.spans, at_once.spans, atol=0.08)
 
@@ -94,7 +94,7 @@ def test_a_looping_translated_or_invented_text_does_not_pass_for_spoken(aligner,
         (noise, "Thank you."),
     ):
         one = speech(samples)
-        assert not guards.is_spoken(aligner.force(one, text.split(), Span(0, one.duration_s))), text
+        assert not guards.is_spoken(aligner.force(one, list(tokens(text)), Span(0, one.duration_s))), text
 
 
 def test_a_stretch_that_was_skipped_is_heard_again(recogniser, clips, monkeypatch):
