@@ -6,11 +6,14 @@ from urllib.parse import urlencode
 import pytest
 from playwright.sync_api import expect
 
+import packer
 from packer import open_release
 from packer.report import clips, site
 from packer.report.sample import Listening
 from packer.report.site import write_report
+from tests.corpora import make_rows, write_jsonl
 from tests.report.support import MARKUP, fits_a_phone, visit, wait_until
+from tests.support import TINY_CHECKPOINT
 
 
 def open_clip(page, report, clip_id):
@@ -160,3 +163,26 @@ def test_a_damaged_release_gets_a_report_that_says_so(page, release, tmp_path):
     expect(page.locator("#remarks")).to_have_text(
         "This clip cannot be shown: its shard is missing or damaged."
     )
+
+
+def test_lines_are_set_as_their_script_is_written(page, tmp_path):
+    texts = {"zh": ["今", "天", "好。"], "he": ["BBC", "שלום", "עולם!"]}
+    rows = [
+        row
+        | {"id": code, "language": code, "transcript": None, "events": [], "split": "train"}
+        | {"words": [{"text": text, "start": n / 10, "end": (n + 1) / 10} for n, text in enumerate(words)]}
+        for row, (code, words) in zip(make_rows(tmp_path, 2), texts.items(), strict=True)
+    ]
+    rows[0] |= {"events": None}  # an author's timeline is printed with a space between any two words
+    options = {"codec": TINY_CHECKPOINT, "cache": tmp_path / "cache", "recogniser": "parakeet", "workers": 1}
+    packer.build(write_jsonl(tmp_path / "clips.jsonl", rows), out=tmp_path / "release", **options)
+    write_report(
+        open_release(tmp_path / "release"), tmp_path / "report", Listening(0, 0, (), None, None, "cpu")
+    )
+    visit(page, tmp_path / "report/index.html")
+    expect(page.get_by_text("Character rate")).to_be_visible()
+    open_clip(page, tmp_path / "report", "zh")
+    assert page.locator("#script .speech .spoken").text_content() == " 今天好。"
+    open_clip(page, tmp_path / "report", "he")
+    lefts = [word.bounding_box()["x"] for word in page.locator("#script .word").all()]
+    assert len(lefts) == 3 and lefts == sorted(lefts, reverse=True)
