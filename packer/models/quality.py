@@ -8,7 +8,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 from packer.core.records import Samples, Waveform
 
-QUALITY_VERSION = 1  # raise it when `measure_quality` would give other values
+QUALITY_VERSION = 2  # raise it when `measure_quality` would give other values
 
 MIN_MEASURED_S = 0.5  # a syllable shows neither the noise under it nor its full band
 SNR_RANGE_DB = (-10.0, 80.0)
@@ -122,12 +122,12 @@ def _clipped_percent(samples: Samples) -> float:
     piled = 0
     for side in (samples, -samples):
         peak = side.max()
-        if peak < _MIN_PEAK or len(high := side[side > peak / 2]) < _MIN_PILE:
+        if peak < _MIN_PEAK or len(high := side[side > peak / 4]) < _MIN_PILE:
             continue
-        counts = np.bincount((high * ((_HEIGHTS - 0.01) / peak)).astype(np.intp) - _HEIGHTS // 2 + 1)[2:]
+        counts = np.bincount((high * ((_HEIGHTS - 0.01) / peak)).astype(np.intp) - _HEIGHTS // 4 + 1)[2:]
         # Speech has ever fewer samples towards its peak. The floor is the fewest so far, over four bins.
         floor = np.minimum.accumulate(np.convolve(counts, np.ones(4) / 4)[3 : len(counts)])
         floor = np.concatenate([floor[:1].repeat(3), floor])
-        piles = counts > 3 * floor + _MIN_PILE
+        piles = counts > floor + np.minimum(2 * floor, floor / 2 + 4 * np.sqrt(floor)) + _MIN_PILE
         piled += (counts - floor)[piles.argmax() - 1 :].clip(0).sum() if piles.any() else 0
     return round(100 * float(piled) / len(samples), 2)
