@@ -31,7 +31,7 @@ from packer.models.ears.rater import Rater
 from packer.models.ears.windows import around_sentence
 from packer.scores.names import KNOWN_SCORES
 
-CLIPS_S = {"speed": (29.0, 17.0, 9.0), "parity": (0.1, 0.73, 12.0, 30.0, 31.0, 70.0)}
+CLIPS_S = {"speed": (29.0, 17.0, 9.0), "parity": (0.1, 0.73, 70.0)}
 SENTENCE_S, PAUSE_S = 3.8, 0.4
 
 Clip = tuple[Samples, list[tuple[float, float]]]

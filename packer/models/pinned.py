@@ -85,7 +85,8 @@ def _download(name: str, file: str) -> Path:
         return Path(hf_hub_download(model.repository, file, revision=model.revision))
     except Exception as error:  # the client raises its own, its HTTP library's and the system's errors
         cause = " ".join(str(error.__cause__ or error).split())
-        advice = "Run `packer fetch` where the Hub can be reached, and share that machine's HF_HOME"
+        command = f"packer fetch {name}" if name == EARS else "packer fetch"  # it is not fetched by default
+        advice = f"Run `{command}` where the Hub can be reached, and share that machine's HF_HOME"
         if name == EARS:
             advice += ", or put that revision's files in a folder and pass --ears FOLDER"
         elif name.startswith(("moss", "mimi")):

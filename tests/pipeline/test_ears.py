@@ -73,6 +73,7 @@ def test_the_clip_and_each_sentence_are_scored_and_worded(release, narrow_ears):
         assert f"({wording.cue(named(rating.values), 'bare', position)}; " in example.text
     assert len(whole.proposals) > 10 and not sidecar.events  # it has no sound but its words
     assert release.lock.settings.ears.startswith("sha256:")
+    assert "Humaneness Ears, run with weights from a folder." in (release.path / "README.md").read_text()
 
 
 def test_what_the_input_gives_wins(release):
@@ -105,7 +106,7 @@ def test_weights_that_cannot_be_had_stop_the_build(build, manifest, monkeypatch)
         raise OSError("no network")
 
     monkeypatch.setattr(huggingface_hub, "hf_hub_download", refuse)
-    with pytest.raises(UsageError, match=r"(?s)humaneness-ears-base-medium.*--ears FOLDER"):
+    with pytest.raises(UsageError, match=r"(?s)humaneness-ears-base-medium.*fetch ears-medium.*--ears FOLDER"):
         build("never", ears=True)
     with pytest.raises(UsageError, match="is not a folder of Humaneness Ears"):
         build("never", ears=manifest.parent)
