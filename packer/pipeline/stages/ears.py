@@ -134,7 +134,8 @@ def _sentences(clip: StageInput) -> Sequence[Sentence]:
     if clip.results["ears"] is None:
         return ()
     heard = recognition_in(clip.results)
-    language, duration_s = clip.cells["language"] or (heard and spoken_language(heard)), clip.audio.duration_s
+    language = clip.cells["language"] or (spoken_language(heard) if heard else None)
+    duration_s = clip.audio.duration_s
     try:
         speech = speech_of(clip.notes, heard, clip.results.get("activity"), duration_s, language)
         return sentences_in(clip.notes, speech.words, duration_s, language)
