@@ -106,7 +106,7 @@ def test_weights_that_cannot_be_had_stop_the_build(build, manifest, monkeypatch)
         raise OSError("no network")
 
     monkeypatch.setattr(huggingface_hub, "hf_hub_download", refuse)
-    with pytest.raises(UsageError, match=r"(?s)humaneness-ears-base-medium.*fetch ears-medium.*--ears FOLDER"):
+    with pytest.raises(UsageError, match=r"(?s)ears-base-medium.*fetch ears-medium.*--ears FOLDER"):
         build("never", ears=True)
     with pytest.raises(UsageError, match="is not a folder of Humaneness Ears"):
         build("never", ears=manifest.parent)
