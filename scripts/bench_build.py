@@ -148,13 +148,13 @@ def timed(label: str, clips: int, *arguments: object) -> None:
 
 def time_plan(folder: Path, clips: int) -> None:
     """The peak of the coordinator alone, less that of a dry run over one recording."""
-    peaks = []
+    frames, peaks = speech_frames(), []
     for count in (1000, clips):
         with (folder / "in/clips.jsonl").open("wb") as manifest:
             for number in range(count):
                 recording, span = divmod(number, 1000)
                 if not span:
-                    (folder / f"in/{recording}.mp3").write_bytes(speech_mp3(speech_frames(), 0.3, recording))
+                    (folder / f"in/{recording}.mp3").write_bytes(speech_mp3(frames, 0.3, recording))
                 place = {
                     "id": f"clip-{number:08}",
                     "audio": f"{recording}.mp3",
