@@ -47,14 +47,14 @@ class Aligner:
             for (index, _, _), words in zip(work, schedule(jobs), strict=True):
                 timed[index] += words
         return [
-            snap(words, speech.activity.voices, speech.duration_s)
+            snap(words, speech.activity.phrases, speech.duration_s)
             for speech, words in zip(speeches, timed, strict=True)
         ]
 
     @torch.inference_mode()
     def force(self, speech: Speech, words: Sequence[Token], span: Span) -> forcing.Forced:
         """The words in a span of up to 30 s, timed from the start of the clip."""
-        voices = parts_within(speech.activity.voices, span)
+        voices = parts_within(speech.activity.phrases, span)
         sounds = [Span(start - span.start, end - span.start) for start, end in voices]
         found = forcing.force(self.model, Chunk.of(speech.clip, span).read(), words, speech.language, sounds)
         spans = [Span(*(min(span.start + edge, span.end) for edge in word)) for word in found.spans]

@@ -132,7 +132,7 @@ def _recognition(speech: Speech, heard: Sequence[HeardWord], votes: dict[str, fl
     for index in range(1, len(words)):
         if guards.run_together(words[index - 1].text, words[index].text):
             words[index] = replace(words[index], joined=True)
-    snapped = snap(words, speech.activity.voices, speech.duration_s)
+    snapped = snap(words, speech.activity.phrases, speech.duration_s)
     confidences, total = tuple(round(word.confidence, 3) for word in words), sum(votes.values())
     languages = notable({code: seconds / total for code, seconds in votes.items()})
     return Recognition(snapped, confidences, audio_languages=languages, is_forced=True)
