@@ -7,7 +7,9 @@ import regex
 
 from packer.core.languages import language_script
 from packer.core.text import comparable_words
+from packer.models.activity import Activity
 from packer.models.asr.whisper.forcing import Forced
+from packer.models.sound import Span
 
 # Where a language's script is several of Unicode's, or the language has two.
 _SCRIPTS = {"Hans": "Hani", "Hant": "Hani", "Jpan": "Hani Hira Kana", "Kore": "Hang Hani"}
@@ -24,6 +26,8 @@ _ENGLISH = frozenset("the and that this with you your what they would which ther
 _MOST_ENGLISH_SHARE = 0.15
 _FEW_ENGLISH_WORDS = 2
 
+_LEAST_VOICE_S = 0.1
+_SURE_S, _SURE_SHARE = 0.4, 0.5  # the voice detector must be sure for so long, or of so much of the voice
 _MOST_NO_SPEECH = 0.6
 _LEAST_CLOSENESS = 0.65  # true texts have 0.7 or more; another text seldom does, unless it is short
 
@@ -57,6 +61,12 @@ def is_written_in(text: str, language: str) -> bool:
     words = comparable_words(text)
     english = [word for word in words if word in _ENGLISH and language != "en"]
     return len(set(english)) <= _FEW_ENGLISH_WORDS or len(english) <= _MOST_ENGLISH_SHARE * len(words)
+
+
+def holds_speech(activity: Activity, span: Span) -> bool:
+    """Given music or barking that only passes for a voice, Whisper greets or thanks its viewers."""
+    voice_s = activity.voice_s([span])
+    return voice_s >= _LEAST_VOICE_S and activity.speech_s(span) >= min(_SURE_S, _SURE_SHARE * voice_s)
 
 
 def is_spoken(forced: Forced) -> bool:

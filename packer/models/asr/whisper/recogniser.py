@@ -33,7 +33,6 @@ from packer.models.sound import Span
 _RUN_FRAMES = 4  # at 16, large-v3-turbo garbles short clips
 _PASSES_S = (MAX_CHUNK_S, MAX_CHUNK_S / 2, MAX_CHUNK_S / 4)  # the longest chunk in each
 _CUT_AT_A_PAUSE = 0.8  # of that length
-_LEAST_VOICE_S = 0.1  # given less, Whisper writes a subtitler's credit or thanks its viewers
 
 
 class _Piece(NamedTuple):
@@ -81,7 +80,7 @@ class WhisperRecogniser:
         by_language = defaultdict(list)
         for piece in sorted(pieces, key=lambda piece: -piece.span.seconds):  # so that rows end together
             speech = speeches[piece.clip]
-            if speech.activity.voice_s([piece.span]) >= _LEAST_VOICE_S:
+            if guards.holds_speech(speech.activity, piece.span):
                 by_language[speech.language].append(piece)
             else:
                 yield piece, _Answer([], {})

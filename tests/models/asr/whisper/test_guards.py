@@ -4,11 +4,12 @@ import numpy as np
 import pytest
 
 from packer.core.records import Word
+from packer.models.activity import Activity
 from packer.models.asr.timing import snap
 from packer.models.asr.whisper import guards
 from packer.models.asr.whisper.checkpoint import LANGUAGES
 from packer.models.asr.whisper.forcing import best_path
-from packer.models.sound import Span
+from packer.models.sound import Sound, Span
 
 
 @pytest.mark.parametrize(
@@ -41,6 +42,15 @@ def test_chinese_gets_its_own_punctuation_and_no_spaces():
     assert guards.with_own_punctuation("告别,是1,000米? Yes, 好!") == "告别，是1,000米？ Yes, 好！"
     assert guards.run_together("别。", "这") and not guards.run_together("别", "OK")
     assert not guards.run_together("ดี", "ก")
+
+
+@pytest.mark.parametrize(
+    ("likely", "sure", "is_speech"), [(0, 0, False), (20, 6, False), (2, 8, True), (60, 15, True)]
+)
+def test_only_what_is_surely_speech_is_recognised(likely, sure, is_speech):
+    percent = np.repeat(np.uint8([60, 99, 0]), [likely, sure, 100 - likely - sure])
+    activity = Activity(Sound(np.zeros(320, np.int8), [Span(0, 3.2)]), percent)
+    assert guards.holds_speech(activity, Span(0, 3.2)) == is_speech
 
 
 def test_the_best_path_equals_that_of_trying_them_all():
