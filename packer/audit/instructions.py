@@ -4,6 +4,7 @@ from collections import deque
 from collections.abc import Iterator
 from itertools import accumulate, pairwise, zip_longest
 
+import numpy as np
 from msgspec.structs import replace
 
 from packer.audit.findings import Findings, shown
@@ -76,6 +77,11 @@ def spans(printed: Instruction) -> Iterator[tuple[PrintedLine, float, float]]:
     ends = accumulate(line.hundredths for line in printed.lines)
     for line, end in zip(printed.lines, ends, strict=True):
         yield line, (end - line.hundredths) / 100, end / 100
+
+
+def packed_pauses(printed: Instruction) -> bytes:
+    """Float64 [pauses, 2], in seconds: small enough to keep for every clip until its audio is checked."""
+    return np.array([(start, end) for line, start, end in spans(printed) if line.kind == "pause"]).tobytes()
 
 
 def _is_broken_between_characters(words: list[str], transcript: str) -> bool:

@@ -6,8 +6,6 @@ import numpy as np
 
 from packer.audio import Audio, Resampler
 from packer.audit.findings import Findings
-from packer.audit.grammar import Instruction
-from packer.audit.instructions import spans
 from packer.core.errors import ClipError
 from packer.core.timebase import SPEECH_RATE
 from packer.models.activity import find_activity, voice_in
@@ -15,10 +13,6 @@ from packer.models.sound import Span
 
 # A build measures an author's timeline at the codec's rate, and only around its pauses.
 _SLACK_S, _SLACK_SHARE = 0.25, 0.1
-
-
-def packed_pauses(printed: Instruction) -> bytes:
-    return np.array([(start, end) for line, start, end in spans(printed) if line.kind == "pause"]).tobytes()
 
 
 def check_pauses(

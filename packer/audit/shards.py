@@ -15,7 +15,7 @@ from packer.audit.clips import CLIPS_SCHEMA
 from packer.audit.files import Member, ShardReader, parse
 from packer.audit.findings import Fault, Findings, shown
 from packer.audit.grammar import Instruction
-from packer.audit.instructions import check_against_sidecar, check_instruction
+from packer.audit.instructions import check_against_sidecar, check_instruction, packed_pauses
 from packer.audit.leakage import sketch
 from packer.audit.members import (
     check_length,
@@ -25,7 +25,6 @@ from packer.audit.members import (
     read_sidecar,
     timed_digest,
 )
-from packer.audit.pauses import packed_pauses
 from packer.core.limits import MAX_ID_CHARS, MAX_RECORD_BYTES, MAX_SIDECAR_BYTES
 from packer.core.processes import batched
 from packer.core.records import CodecSpec

@@ -20,6 +20,9 @@ from packer.core.files import atomic_write, sha256_file, stamp
 from packer.core.package import ASSETS
 
 EARS = "ears-medium"
+PARAKEET = "parakeet"
+RETIMED = "parakeet+whisper"  # as `auto`, but Parakeet's words get forced times too
+RECOGNISERS = ("auto", PARAKEET, "whisper", RETIMED)  # what `--recogniser` takes beside a folder
 
 _ON_PYPI = "pypi:"  # before the name of a wheel's project, where a model's makers publish it nowhere else
 

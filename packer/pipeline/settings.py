@@ -18,8 +18,7 @@ from packer.core.hardware import DeviceChoice, PrecisionChoice
 from packer.core.languages import language_code
 from packer.core.records import DEFAULT_CODEBOOKS, SPLITS, Split
 from packer.core.splits import DEFAULT_RATIOS, DEFAULT_SEED, SplitBy
-from packer.models.asr.choice import NAMES as RECOGNISERS
-from packer.models.pinned import EARS, pinned_models
+from packer.models.pinned import EARS, RECOGNISERS, pinned_models
 
 CONFIG_FILE = Path("packer.toml")
 

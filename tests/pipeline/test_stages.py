@@ -86,6 +86,8 @@ def test_editing_the_command_line_reads_and_composes_nothing_again(tmp_path, mon
         package._PACKAGE, tmp_path / "packer", ignore=shutil.ignore_patterns("__pycache__")
     )
     monkeypatch.setattr(package, "_PACKAGE", copy)
+    monkeypatch.setattr(package, "_source_of", package._source_of.__wrapped__)
+    monkeypatch.setattr(package, "_tables_in", package._tables_in.__wrapped__)
 
     def digests_after_editing(name):
         with (copy / name).open("a") as file:

@@ -9,20 +9,17 @@ from packer.core.errors import UsageError
 from packer.models import pinned
 from packer.models.asr import recogniser as parakeet
 from packer.models.asr.whisper import checkpoint as whisper
-
-PARAKEET = "parakeet"
-RETIMED = "parakeet+whisper"  # as `auto`, but Parakeet's words get forced times too
-NAMES = ("auto", PARAKEET, "whisper", RETIMED)
+from packer.models.pinned import PARAKEET, RECOGNISERS, RETIMED
 
 WHISPER_VERSION = 1  # raise it whenever the same audio may give other words or times: it keys the cache
 
 
 class Choice(Struct, frozen=True):
-    name: str = "auto"  # one of NAMES, or the folder of a Whisper model
+    name: str = "auto"  # one of RECOGNISERS, or the folder of a Whisper model
 
     @property
     def folder(self) -> Path | None:
-        return None if self.name in NAMES else Path(self.name)
+        return None if self.name in RECOGNISERS else Path(self.name)
 
     @property
     def languages(self) -> frozenset[str]:
@@ -68,8 +65,8 @@ class Choice(Struct, frozen=True):
                 f"a folder without {lacking[0]}" if self.folder.is_dir() else "neither a name nor a folder"
             )
             raise UsageError(
-                f"--recogniser {self.name} is {found}. Use {', '.join(NAMES)}, or the folder of a Whisper "
-                f"model with {', '.join(whisper.FILES)}."
+                f"--recogniser {self.name} is {found}. Use {', '.join(RECOGNISERS)}, or the folder of a "
+                f"Whisper model with {', '.join(whisper.FILES)}."
             )
         whisper.read_config(self.folder), whisper.read_tokens(self.folder)
         return " ".join(pinned.weight_hashes(paths))

@@ -11,9 +11,10 @@ from packer.core.hardware import Placement
 from packer.core.records import Recognition, Waveform
 from packer.models.activity import Activity
 from packer.models.asr import language
-from packer.models.asr.choice import PARAKEET, RETIMED, Choice
+from packer.models.asr.choice import Choice
 from packer.models.asr.chunks import Speech
 from packer.models.asr.recogniser import Recogniser, load_recogniser
+from packer.models.pinned import PARAKEET, RETIMED
 
 if TYPE_CHECKING:
     from packer.models.asr.whisper.aligner import Aligner

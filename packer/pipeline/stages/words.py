@@ -15,11 +15,12 @@ from packer.core.languages import language_name
 from packer.core.records import Recognition, Word
 from packer.corpus import Corpus
 from packer.instruction.checks import CHECKS_VERSION, needs_listening
-from packer.models.asr.choice import PARAKEET, Choice
+from packer.models.asr.choice import Choice
 from packer.models.asr.chunks import Speech
 from packer.models.asr.language import spoken_language
 from packer.models.asr.listener import Listener, shared_listener
 from packer.models.asr.transcript import time_transcript
+from packer.models.pinned import PARAKEET
 from packer.pipeline.settings import Settings
 from packer.pipeline.stages.stage import Advance, Stage, StageInput
 
