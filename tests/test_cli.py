@@ -54,7 +54,9 @@ def test_a_missing_ray_says_what_to_install(monkeypatch):
         packer.build(EXAMPLES, runner="ray")
 
 
-@pytest.mark.parametrize(("command", "heavy"), [("--help", "numpy"), ("show", "torch"), ("verify", "torch")])
+@pytest.mark.parametrize(
+    ("command", "heavy"), [("--help", {"numpy"}), ("show", {"torch", "av"}), ("verify", {"torch", "av"})]
+)
 def test_light_commands_stay_light(build, tmp_path, command, heavy):
     build(EXAMPLES)
     done = subprocess.run(
@@ -65,7 +67,7 @@ def test_light_commands_stay_light(build, tmp_path, command, heavy):
         check=True,
     )
     imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
-    assert "typer" in imported and heavy not in imported
+    assert "typer" in imported and not heavy & imported
 
 
 def test_a_command_does_not_pay_for_importing_pandas(tmp_path):
