@@ -14,7 +14,8 @@ def test_from_init_to_show(tmp_path):
     (tmp_path / "=takes/Tür.wav").write_bytes(wav_bytes(0))
     run_packer("init", "=takes", cwd=tmp_path)
     assert (tmp_path / "clips.csv").read_text("utf-8-sig").splitlines()[1] == "./=takes/Tür.wav,,,,,"
-    assert "--language" in run_packer("build", cwd=tmp_path, status=2).stderr
+    planned = run_packer("build", "--dry-run", "--codec", TINY_CHECKPOINT, cwd=tmp_path)
+    assert "1 to recognise" in planned.stdout + planned.stderr
 
     (tmp_path / "clips.csv").write_text("audio;language;words\n./=takes/Tür.wav;German;[]\n")
     assert "Kept clips.csv" in run_packer("init", cwd=tmp_path).stdout

@@ -38,7 +38,8 @@ def resolve_axis(typed: str, columns: Columns) -> str:
     name = typed if typed in present else spelled.get(column_name(typed)) or known_score(typed)
     if name is not None and name in present:
         return name
-    present = [*columns.axes, *(own for own in columns.own if columns.table([own])[0].type == pa.float64())]
+    numeric = (own for own in columns.own if columns.table([own])[0].type in (pa.int64(), pa.float64()))
+    present = [*columns.axes, *numeric]
     listed = ", ".join(present[:12]) + (", ..." if len(present) > 12 else "") or "no scores at all"
     if name:
         measured = " To measure tempo, run `packer build` and name the release." if name == "TEMP" else ""

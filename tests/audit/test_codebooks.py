@@ -34,7 +34,7 @@ def test_every_reader_follows_the_manifest(forge, tmp_path):
     export(release, "moss-jsonl", tmp_path / "moss")
     first = json.loads((tmp_path / "moss/train.jsonl").read_text().splitlines()[0])
     assert first["audio_codes"] == example.codes.tolist()
-    with pytest.raises(packer.UsageError, match="packer build --codebooks 12"):
+    with pytest.raises(packer.UsageError, match=r"packer build .* --codebooks 12"):
         export(release, "humanness", tmp_path / "humanness")
 
     decoded = decode_clip(release, example.id, tmp_path / "clip.wav", str(TINY_CHECKPOINT))

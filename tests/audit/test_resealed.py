@@ -159,7 +159,10 @@ DAMAGE = {
     "a sidecar nested without end": (sidecar(gzip.compress(b'{"source":' + b"[" * 10**6)), "schema"),
     "a source that is not UTF-8": (lambda f: f[CLIP].sidecar.update(source=Raw(b'{"a":"\xff"}')), "schema"),
     "a sidecar lost": (sidecar(None), "sidecar-members shard-count"),
-    "two sidecars exchanged": (sidecars_exchanged, "instruction-words instruction-cues sidecar-times"),
+    "two sidecars exchanged": (
+        sidecars_exchanged,
+        "instruction-words instruction-cues sidecar-times index-values",
+    ),
     "a scenario in two splits": (scenario_in_two_splits, "leak-scenario"),
     "a fingerprint of another size": (lambda f: f[CLIP].sidecar.update(fingerprint="AAAA"), "schema"),
     "identical audio in two splits": (audio_in_two_splits, "leak-audio"),

@@ -88,11 +88,10 @@ def test_a_second_run_tracks_nothing_and_row_order_changes_nothing(tmp_path, mon
     )
     monkeypatch.delattr(pitch, "track")  # so few clips are one task, which runs in this process
     find_contours(
-        Input(tmp_path / "reversed.jsonl"),
+        Input(tmp_path / "reversed.jsonl", audio=EXAMPLES),
         tmp_path / "b",
         cache=tmp_path / "cache",
         families=3,
-        audio=EXAMPLES,
     )
     assert len(first.clips) == 13
     assert fingerprint(tmp_path / "a") == fingerprint(tmp_path / "b")

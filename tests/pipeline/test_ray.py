@@ -61,7 +61,9 @@ def test_the_release_is_the_local_one_though_an_actor_and_a_node_are_killed(
                 if len(finished) == 8:
                     cluster.remove_node(next(iter(cluster.worker_nodes)), allow_graceful=False)
 
-    settings = Settings(runner="ray", ray_address=cluster.address, cache=tmp_path / "cache", input=manifest)
+    settings = Settings(
+        runner="ray", ray_address=cluster.address, cache=tmp_path / "cache", input=(manifest,)
+    )
     with closing(Sabotaged(settings)) as runner:
         result = build(manifest, runner, **options)
         assert len(runner.workers()) == 2

@@ -81,7 +81,7 @@ def test_silence_is_marked_empty_and_never_given_its_script(parakeet_weights, bu
 @pytest.mark.parametrize("name", DESCRIBED)
 def test_the_published_schemas_are_current(name):
     published = json.loads((ROOT / f"schemas/{name}.schema.json").read_text())
-    assert published == json_schema(name), "run scripts/write_schemas.py"
+    assert published == json.loads(json.dumps(json_schema(name))), "run scripts/write_schemas.py"
     assert jsonschema_rs.meta.is_valid(published)
 
 

@@ -31,7 +31,7 @@ def test_the_overview_leads_to_the_clips_behind_its_numbers(page, report):
     expect(page.locator("#audit")).to_contain_text("The audit passed")
     expect(page.locator("#rejected td.name").first).to_have_text("<i>lost")
     expect(page.locator("#checks tbody tr")).to_contain_text("input")
-    expect(page.locator(".plot svg")).to_have_count(4)
+    expect(page.locator(".plot svg")).to_have_count(7)  # three of them are of the sound's quality
     expect(page.locator("#cues tr", has_text="polite").locator(".number")).to_have_text("4")
     assert fits_a_phone(page)
     for table, link, count in (

@@ -35,7 +35,8 @@ def test_a_release_says_nothing_of_the_machine_that_made_it(build, tmp_path, mon
     rows[2]["words"] = str(home / "missing.json")
     (home / "holdout.txt").write_text("scene-2\n")
     manifest = write_jsonl(home / "m.jsonl", rows)
-    folder = build(manifest, skip_bad=True, holdout=home / "holdout.txt", out=home / "release").path
+    options = {"skip_bad": True, "holdout": home / "holdout.txt", "ratios": "1,0,0"}
+    folder = build(manifest, out=home / "release", **options).path
 
     release = packer.open_release(folder)
     assert len(release.rejections) == 3
