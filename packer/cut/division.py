@@ -18,7 +18,6 @@ from packer.cut.passages import Passages, find_passages
 from packer.cut.plan import Lengths, atom_spans, plan
 from packer.cut.subtitles import find_subtitles, read_subtitles
 from packer.cut.turns import given_turns, main_speaker, without_overlap
-from packer.instruction import fit_to_duration
 from packer.instruction.checks import (
     OTHER_LANGUAGE,
     UNCLEAR_SPEECH,
@@ -26,6 +25,7 @@ from packer.instruction.checks import (
     checked_speech,
     roughly_checked_speech,
 )
+from packer.instruction.speech import given_speech
 from packer.models.activity import Activity
 from packer.models.asr.language import spoken_language
 from packer.models.asr.markup import as_tag, tag_of
@@ -179,8 +179,7 @@ def _speech(
     language: str | None,
 ) -> Speech:
     if activity is None or notes.is_timeline:
-        words, events = notes.words or (), notes.events or ()
-        return Speech("given", fit_to_duration(words, duration_s), fit_to_duration(events, duration_s))
+        return given_speech(notes, duration_s)
     if heard is None:  # `build` listens to the few clips that raise a doubt, which is cheaper than to all
         return roughly_checked_speech(notes, activity, duration_s, language)
     speech = checked_speech(notes, heard, activity, duration_s, language)

@@ -24,6 +24,11 @@ def speech_of(
     for word in notes.words or ():
         if word.raw_start is not None and word.raw_end is None and word.start == word.end:
             raise ClipError(f"the word {word.text[:40]!r} has no end; give one, or leave `events` out")
+    return given_speech(notes, duration_s)
+
+
+def given_speech(notes: Notes, duration_s: float) -> Speech:
+    """The notes' words and events, unchecked."""
     words = fit_to_duration(notes.words or (), duration_s)
     return Speech("given", words, fit_to_duration(notes.events or (), duration_s))
 

@@ -20,11 +20,6 @@ def rows(tmp_path):
     return make_rows(tmp_path / "in", 24)
 
 
-@pytest.fixture
-def save(tmp_path):
-    return lambda rows: write_jsonl(tmp_path / "in/clips.jsonl", rows)
-
-
 def test_every_sample_is_encoded(build, rows, save, tmp_path):
     for name, content in {0: wav_bytes(0, 1 / 48000, 48000), 1: wav_bytes(1, 3841 / 48000, 48000, 2)}.items():
         (tmp_path / f"in/audio/{name}.wav").write_bytes(content)

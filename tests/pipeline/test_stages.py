@@ -49,11 +49,6 @@ def rows(tmp_path):
     return make_rows(tmp_path / "in", 8)
 
 
-@pytest.fixture
-def save(tmp_path):
-    return lambda rows: write_jsonl(tmp_path / "in/clips.jsonl", rows)
-
-
 def test_a_new_stage_is_one_class_and_one_line(build, rows, save, monkeypatch):
     build(save(rows))
     monkeypatch.setattr(stages, "STAGES", (*stages.STAGES, Peak))
